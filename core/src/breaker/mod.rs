@@ -1,0 +1,267 @@
+//! The circuit breaker: stop calling something that is failing, and test it now and then.
+
+pub(crate) mod circuit;
+pub(crate) mod convert;
+pub(crate) mod history;
+pub(crate) mod rule;
+
+use bytemuck::{bytes_of, must_cast_slice, must_cast_slice_mut};
+
+use self::circuit::{Circuit, CircuitHead, Pass};
+use self::convert::OldCircuit;
+use self::history::{Tally, Window};
+use self::rule::BreakerRule;
+use crate::error::or_panic;
+use crate::saved::{Bytes, Handover, Kind, Persist, Reader, Writer};
+use crate::{Call, Change, Duration, Event, Instant, Outcome, Policy, Rejection, Share, Terms, Update, Verdict};
+
+/// Whether a breaker lets calls through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
+pub enum BreakerState {
+    /// All of them.
+    Closed,
+    /// None, until the first call after its wait, which is a probe.
+    Open,
+    /// Only its probes.
+    HalfOpen,
+}
+
+/// Storage for a breaker's window.
+pub trait History: Window + Copy {
+    const EMPTY: Self;
+
+    fn bytes(&self) -> &[u8];
+    fn bytes_mut(&mut self) -> &mut [u8];
+}
+
+macro_rules! history {
+    ($item:ty, $empty:expr, $is_timed:literal) => {
+        impl<const N: usize> Window for [$item; N] {
+            #[inline]
+            fn is_timed(_: &BreakerRule) -> bool {
+                $is_timed
+            }
+        }
+
+        impl<const N: usize> History for [$item; N] {
+            const EMPTY: Self = [$empty; N];
+
+            fn bytes(&self) -> &[u8] {
+                must_cast_slice(self)
+            }
+
+            #[inline]
+            fn bytes_mut(&mut self) -> &mut [u8] {
+                must_cast_slice_mut(self)
+            }
+        }
+    };
+}
+
+history!(u8, 0, false);
+history!(Tally, Tally::EMPTY, true);
+
+/// A breaker that judges the last `CALLS` results, at one byte each, and tests with `PROBES` calls.
+///
+/// ```
+/// use weir_core::{BreakerState, Call, CountBreaker, Duration, Guard, Instant, Outcome};
+///
+/// let mut breaker = CountBreaker::<10>::new().consecutive_failures(2).open_for(Duration::from_secs(1));
+/// for _ in 0..2 {
+///     let mut ticket = breaker.admit(Instant::ZERO, &Call::new())?;
+///     breaker.finish(Instant::ZERO, &mut ticket, Outcome::Failure);
+/// }
+/// assert!(breaker.admit(Instant::from_millis(999), &Call::new()).is_err());
+///
+/// let later = Instant::from_millis(1000);
+/// let mut probe = breaker.admit(later, &Call::new())?;
+/// breaker.finish(later, &mut probe, Outcome::Success);
+/// assert_eq!(breaker.state(later), BreakerState::Closed);
+/// # Ok::<(), weir_core::Rejection>(())
+/// ```
+pub type CountBreaker<const CALLS: usize, const PROBES: usize = 1> = Breaker<[u8; CALLS], PROBES>;
+
+/// A breaker that judges the results of a span of time, in `BUCKETS` aligned buckets of 12 bytes, and
+/// tests with `PROBES` calls.
+pub type TimeBreaker<const BUCKETS: usize = 10, const PROBES: usize = 1> = Breaker<[Tally; BUCKETS], PROBES>;
+
+/// A circuit breaker. Name one through its alias: [`CountBreaker`] or [`TimeBreaker`].
+///
+/// After each result it opens if any criterion that is set is reached. With none set, that is a failure
+/// rate of 50%. When all its probes have reported, the rates are applied to them alone (under a count
+/// criterion, any failure is enough), and it opens again or closes with an empty window.
+///
+/// # Panics
+/// The builder methods panic on zero, on a count over 65,535, and on a duration over 3,000 days.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[repr(C)]
+pub struct Breaker<H, const PROBES: usize> {
+    head: CircuitHead,
+    rule: BreakerRule,
+    timers: [Instant; PROBES],
+    history: H,
+}
+
+impl<const CALLS: usize, const PROBES: usize> CountBreaker<CALLS, PROBES> {
+    /// A breaker with the default settings.
+    pub const fn new() -> Self {
+        Self::from_rule(or_panic!(BreakerRule::count_window(CALLS as u32)))
+    }
+}
+
+impl<const CALLS: usize, const PROBES: usize> Default for CountBreaker<CALLS, PROBES> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<const BUCKETS: usize, const PROBES: usize> TimeBreaker<BUCKETS, PROBES> {
+    /// A breaker that judges the last `window`, with the default settings.
+    pub const fn new(window: Duration) -> Self {
+        Self::from_rule(or_panic!(BreakerRule::time_window(window, BUCKETS as u32)))
+    }
+}
+
+/// Defines builder methods that pass a setting on to the rule.
+macro_rules! settings {
+    ($($(#[$doc:meta])+ $name:ident: $type:ty,)+) => {$(
+        $(#[$doc])+
+        #[must_use]
+        pub const fn $name(self, $name: $type) -> Self {
+            Self::from_rule(or_panic!(self.rule.$name($name)))
+        }
+    )+};
+}
+
+impl<H: History, const PROBES: usize> Breaker<H, PROBES> {
+    const fn from_rule(rule: BreakerRule) -> Self {
+        let rule = or_panic!(rule.probes(PROBES as u32));
+        Self { rule, head: CircuitHead::NEW, timers: [Instant::ZERO; PROBES], history: H::EMPTY }
+    }
+
+    settings! {
+        /// Opens when at least this share of the window's calls failed.
+        failure_rate: Share,
+        /// A call that takes longer than this is slow.
+        slow_call: Duration,
+        /// Opens when at least this share of the window's calls were slow. Set `slow_call` first.
+        slow_rate: Share,
+        /// Opens when at least this many of the window's calls failed.
+        failure_count: u32,
+        /// Opens after this many failures in a row, however few calls there have been.
+        consecutive_failures: u32,
+        /// The other criteria wait for this many calls in the window: 20 by default, and at most all it holds.
+        min_calls: u32,
+        /// How long it stays open before the first probe: 5 seconds by default.
+        open_for: Duration,
+        /// Doubles the wait after each failed probing, up to this.
+        max_open_for: Duration,
+        /// A probe that has not reported after this long has failed: 60 seconds by default.
+        probe_timeout: Duration,
+    }
+
+    #[inline]
+    fn circuit(&mut self) -> Circuit<'_> {
+        Circuit { rule: &self.rule, head: &mut self.head, timers: &mut self.timers, history: self.history.bytes_mut() }
+    }
+
+    #[inline]
+    fn circuit_at(&mut self, now: Instant) -> Circuit<'_> {
+        let mut circuit = self.circuit();
+        circuit.advance(now);
+        circuit
+    }
+
+    /// Its state. An open breaker stays open until a call comes to be its probe.
+    pub fn state(&mut self, now: Instant) -> BreakerState {
+        self.circuit_at(now).head.state()
+    }
+
+    /// Refuses every call until [`unforce`](Self::unforce).
+    pub fn force_open(&mut self) {
+        self.circuit().force(Some(true));
+    }
+
+    /// Admits every call, and records nothing, until [`unforce`](Self::unforce).
+    pub fn force_closed(&mut self) {
+        self.circuit().force(Some(false));
+    }
+
+    /// Lets a forced breaker decide for itself again. It starts closed, with an empty window.
+    pub fn unforce(&mut self) {
+        self.circuit().force(None);
+    }
+
+    /// Takes on the settings of `new`, and keeps its state and its window.
+    pub fn reconfigure(&mut self, now: Instant, new: Self) {
+        let Self { rule, head, timers, history } = core::mem::replace(self, new);
+        let old = OldCircuit { rule, head, timers: Bytes(must_cast_slice(&timers)), history: Bytes(history.bytes()) };
+        self.adopt(&old, Handover::reload(now));
+    }
+
+    fn adopt(&mut self, old: &OldCircuit<'_>, handover: Handover) {
+        (self.timers, self.history) = ([Instant::ZERO; PROBES], H::EMPTY);
+        self.circuit().adopt(old, handover);
+    }
+}
+
+impl<H: History, const PROBES: usize> Policy for Breaker<H, PROBES> {
+    type Claim = Pass;
+
+    #[inline]
+    fn check(&mut self, now: Instant, _: &Call<'_>) -> Verdict {
+        self.circuit_at(now).check()
+    }
+
+    #[inline]
+    fn commit(&mut self, _: Instant, _: &Call<'_>, wait: Duration) -> Result<Pass, Rejection> {
+        Ok(self.circuit().commit(wait))
+    }
+
+    fn recheck(&mut self, now: Instant, _: &Call<'_>, pass: &mut Pass) -> Result<(), Rejection> {
+        self.circuit_at(now).recheck(pass)
+    }
+
+    #[inline]
+    fn update(&mut self, now: Instant, pass: &mut Pass, update: Update) {
+        if let Update::Ended(outcome, latency) = update {
+            self.circuit_at(now).record::<H>(*pass, outcome, latency);
+        }
+    }
+
+    #[inline]
+    fn terms(&self, pass: &Pass) -> Terms {
+        pass.terms(&self.rule)
+    }
+
+    #[inline]
+    fn latest(&self) -> Instant {
+        self.head.seen
+    }
+
+    #[inline]
+    fn needs_time(&self, ending: Option<Outcome>) -> bool {
+        circuit::needs_time::<H>(&self.rule, &self.head, ending)
+    }
+
+    #[inline]
+    fn poll_event(&mut self) -> Option<Event> {
+        self.head.unreported.poll().map(|state| Event::new(Change::Breaker(state)))
+    }
+}
+
+impl<H: History, const PROBES: usize> Persist for Breaker<H, PROBES> {
+    fn write_state(&self, writer: &mut Writer<'_>) {
+        let parts = [bytes_of(&self.rule), bytes_of(&self.head), must_cast_slice(&self.timers), self.history.bytes()];
+        writer.record(Kind::Breaker, 0, &parts);
+    }
+
+    fn read_state(&mut self, reader: &mut Reader<'_>) {
+        if let Some(old) = reader.next(Kind::Breaker).and_then(OldCircuit::read) {
+            self.adopt(&old, reader.handover);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Bulkheads: a bound on the calls in flight, so that one slow dependency cannot take every worker.
+
+pub(crate) mod line;
+pub(crate) mod pool;
+pub(crate) mod queued;
+
+use crate::{Call, Duration, Instant, Outcome, Persist, Policy, Reason, Rejection, Update, Verdict};
+
+/// Admits a call while fewer than `max_concurrent` are in flight. It takes four bytes.
+///
+/// [`Queued`](crate::Queued) gives it a queue. For a bulkhead per key, or slots that expire, see
+/// [`LeasedBulkhead`](crate::LeasedBulkhead).
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Bulkhead {
+    max_concurrent: u16,
+    in_flight: u16,
+}
+
+impl Bulkhead {
+    /// At most `max_concurrent` calls in flight.
+    ///
+    /// # Panics
+    /// If that is zero.
+    pub const fn new(max_concurrent: u16) -> Self {
+        assert!(max_concurrent > 0, "max_concurrent must be at least 1");
+        Self { max_concurrent, in_flight: 0 }
+    }
+
+    /// How many calls hold a slot.
+    pub const fn in_flight(&self) -> u16 {
+        self.in_flight
+    }
+
+    /// Takes on the size of `new`. The calls in flight keep their slots.
+    pub const fn reconfigure(&mut self, new: Self) {
+        self.max_concurrent = new.max_concurrent;
+    }
+}
+
+impl Policy for Bulkhead {
+    type Claim = ();
+
+    #[inline]
+    fn check(&mut self, _: Instant, _: &Call<'_>) -> Verdict {
+        if self.in_flight < self.max_concurrent { Ok(Duration::ZERO) } else { Err(Rejection::new(Reason::BulkheadFull)) }
+    }
+
+    #[inline]
+    fn commit(&mut self, _: Instant, _: &Call<'_>, _: Duration) -> Result<(), Rejection> {
+        self.in_flight = self.in_flight.wrapping_add(1);
+        Ok(())
+    }
+
+    #[inline]
+    fn update(&mut self, _: Instant, (): &mut (), update: Update) {
+        if update == Update::Released {
+            self.in_flight = self.in_flight.saturating_sub(1);
+        }
+    }
+
+    #[inline]
+    fn needs_time(&self, _: Option<Outcome>) -> bool {
+        false
+    }
+}
+
+impl Persist for Bulkhead {}

@@ -1,0 +1,219 @@
+//! What a policy is told about a call.
+
+use rapidhash::v3::{RapidSecrets, rapidhash_v3_nano_inline};
+
+use crate::{Duration, Instant};
+
+/// How much a call matters when there is not room for all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
+pub enum Priority {
+    /// Shed first.
+    Low,
+    /// Shed once shedding `Low` has not been enough.
+    #[default]
+    Normal,
+    /// Never shed, and allowed to spend a limiter's reserve.
+    Critical,
+}
+
+/// Who or what a call is from. Make one with `.into()` from text, bytes or a number.
+///
+/// A number and its digits as text are different keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Key<'a> {
+    /// A bus address, a user's id.
+    Number(u64),
+    /// Text or any other bytes.
+    Bytes(&'a [u8]),
+}
+
+impl<'a> Key<'a> {
+    /// The one key that all calls without a key share.
+    pub(crate) const MISSING: Self = Self::Bytes(&[]);
+
+    /// A key from text, for `const` and `static` items.
+    pub const fn text(text: &'a str) -> Self {
+        Self::Bytes(text.as_bytes())
+    }
+
+    /// Saved state holds these hashes, so the function is one whose output is specified.
+    #[inline]
+    pub(crate) fn hash(self, seed: u64) -> u64 {
+        let hash = |bytes, seed| rapidhash_v3_nano_inline::<true, true>(bytes, &RapidSecrets::seed_cpp(seed));
+        match self {
+            Self::Number(number) => hash(&number.to_le_bytes(), !seed),
+            Self::Bytes(bytes) => hash(bytes, seed),
+        }
+    }
+}
+
+impl From<u64> for Key<'_> {
+    #[inline]
+    fn from(number: u64) -> Self {
+        Self::Number(number)
+    }
+}
+
+impl<'a> From<&'a str> for Key<'a> {
+    #[inline]
+    fn from(text: &'a str) -> Self {
+        Self::text(text)
+    }
+}
+
+impl<'a> From<&'a [u8]> for Key<'a> {
+    #[inline]
+    fn from(bytes: &'a [u8]) -> Self {
+        Self::Bytes(bytes)
+    }
+}
+
+/// Names one resource of a rule file. It stays valid when the rules are reloaded.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct ResourceId {
+    /// A hash of the resource's name.
+    pub(crate) id: u64,
+    /// Where it was last found, to spare a search.
+    pub(crate) hint: u32,
+}
+
+impl PartialEq for ResourceId {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for ResourceId {}
+
+/// A caller that is willing to wait in a bulkhead's queue. See [`Queued`](crate::Queued).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Waiter {
+    pub(crate) id: u64,
+    pub(crate) since: Instant,
+}
+
+impl Waiter {
+    /// A waiter that arrived at `since`. No other in the same queue may have its `id`.
+    pub const fn new(id: u64, since: Instant) -> Self {
+        Self { id, since }
+    }
+}
+
+/// One call that asks for admission.
+///
+/// ```
+/// # use weir_core::{Call, Priority};
+/// let upload = Call::new().key("tenant-7").cost(4096).priority(Priority::Low);
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[must_use]
+pub struct Call<'a> {
+    pub(crate) key: Option<Key<'a>>,
+    pub(crate) keys: &'a [Option<Key<'a>>],
+    pub(crate) resource: Option<ResourceId>,
+    pub(crate) waiter: Option<Waiter>,
+    pub(crate) max_wait: Duration,
+    pub(crate) cost: u32,
+    pub(crate) priority: Option<Priority>,
+    pub(crate) is_retry: bool,
+    pub(crate) waits_out_refusals: bool,
+}
+
+impl<'a> Call<'a> {
+    /// A call of cost 1 and normal priority, with no key, that accepts any delay that the rules allow.
+    #[inline]
+    pub const fn new() -> Self {
+        Self {
+            key: None,
+            keys: &[],
+            resource: None,
+            waiter: None,
+            max_wait: Duration::MAX,
+            cost: 1,
+            priority: None,
+            is_retry: false,
+            waits_out_refusals: false,
+        }
+    }
+
+    /// A call to one resource of a rule file. It has that resource's priority unless it is given another.
+    #[inline]
+    pub const fn to(resource: ResourceId) -> Self {
+        Self { resource: Some(resource), ..Self::new() }
+    }
+
+    /// Sets the key, for every keyed policy. Calls without one share one allowance.
+    #[inline]
+    pub fn key(self, key: impl Into<Key<'a>>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    /// Sets one key for each key source of a rule file, in the order that the rules list them.
+    #[inline]
+    pub const fn keys(self, keys: &'a [Option<Key<'a>>]) -> Self {
+        Self { keys, ..self }
+    }
+
+    /// Sets how many units the call spends.
+    #[inline]
+    pub const fn cost(self, cost: u32) -> Self {
+        Self { cost, ..self }
+    }
+
+    /// Sets the priority.
+    #[inline]
+    pub const fn priority(self, priority: Priority) -> Self {
+        Self { priority: Some(priority), ..self }
+    }
+
+    /// Refuses the call, spending nothing, where it would be delayed or queued for longer than this.
+    #[inline]
+    pub const fn max_wait(self, max_wait: Duration) -> Self {
+        Self { max_wait, ..self }
+    }
+
+    /// Like [`max_wait`](Self::max_wait), but an [`Admission`](crate::Admission) or a [`Run`](crate::Run)
+    /// also waits out any refusal that ends within this time, and asks again. Such callers are not served in
+    /// order; those that a limiter delays are.
+    #[inline]
+    pub const fn wait_up_to(self, max_wait: Duration) -> Self {
+        Self { max_wait, waits_out_refusals: true, ..self }
+    }
+
+    /// Lets the call join a bulkhead's queue.
+    #[inline]
+    pub const fn waiter(self, waiter: Waiter) -> Self {
+        Self { waiter: Some(waiter), ..self }
+    }
+
+    /// The key, if there is one.
+    #[inline]
+    pub const fn get_key(&self) -> Option<Key<'a>> {
+        self.key
+    }
+
+    /// The cost.
+    #[inline]
+    pub const fn get_cost(&self) -> u32 {
+        self.cost
+    }
+
+    /// The priority.
+    #[inline]
+    pub fn get_priority(&self) -> Priority {
+        self.priority.unwrap_or_default()
+    }
+}
+
+impl Default for Call<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,108 @@
+//! Tuples of policies: ask them all, then commit to them all.
+
+use crate::policy::withdraw;
+use crate::rejection::{both, is_barred};
+use crate::saved::{Persist, Reader, Writer};
+use crate::{Call, Duration, Event, Instant, Notice, Outcome, Policy, Rejection, RetryRequest, Terms, Update, Verdict};
+
+macro_rules! chain {
+    ($($policy:ident $claim:ident $index:tt),+) => {
+        impl<$($policy: Policy),+> Policy for ($($policy,)+) {
+            type Claim = ($($policy::Claim,)+);
+
+            const FOLLOWS_CALLS: bool = $($policy::FOLLOWS_CALLS)||+;
+
+            #[inline]
+            fn check(&mut self, now: Instant, call: &Call<'_>) -> Verdict {
+                let mut verdict = Ok(Duration::ZERO);
+                $(if !is_barred(&verdict) {
+                    verdict = both(verdict, self.$index.check(now, call).map_err(|no| no.by_policy($index)));
+                })+
+                verdict
+            }
+
+            #[inline]
+            fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<Self::Claim, Rejection> {
+                $(let mut $claim = None;)+
+                let rejection = 'commit: {
+                    return Ok(($(match self.$index.commit(now, call, wait) {
+                        Ok(claim) => *$claim.insert(claim),
+                        Err(rejection) => break 'commit rejection.by_policy($index),
+                    },)+));
+                };
+                $(if let Some(claim) = &mut $claim {
+                    withdraw(&mut self.$index, now, claim);
+                })+
+                Err(rejection)
+            }
+
+            fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Self::Claim) -> Result<(), Rejection> {
+                $(self.$index.recheck(now, call, &mut claim.$index).map_err(|no| no.by_policy($index))?;)+
+                Ok(())
+            }
+
+            #[inline]
+            fn update(&mut self, now: Instant, claim: &mut Self::Claim, update: Update) {
+                $(self.$index.update(now, &mut claim.$index, update);)+
+            }
+
+            #[inline]
+            fn notice(&mut self, now: Instant, call: &Call<'_>, notice: Notice) {
+                $(self.$index.notice(now, call, notice);)+
+            }
+
+            #[inline]
+            fn terms(&self, claim: &Self::Claim) -> Terms {
+                Terms::NONE$(.and(self.$index.terms(&claim.$index)))+
+            }
+
+            #[inline]
+            fn run_deadline(&self, call: &Call<'_>) -> Duration {
+                Duration::MAX$(.min(self.$index.run_deadline(call)))+
+            }
+
+            #[inline]
+            fn grant_retry(&mut self, now: Instant, call: &Call<'_>, request: &RetryRequest) -> Option<Duration> {
+                None$(.or_else(|| self.$index.grant_retry(now, call, request)))+
+            }
+
+            #[inline]
+            fn latest(&self) -> Instant {
+                Instant::ZERO$(.max(self.$index.latest()))+
+            }
+
+            #[inline]
+            fn needs_time(&self, ending: Option<Outcome>) -> bool {
+                $(self.$index.needs_time(ending))||+
+            }
+
+            #[inline]
+            fn poll_event(&mut self) -> Option<Event> {
+                $(if let Some(mut event) = self.$index.poll_event() {
+                    event.policy = $index;
+                    return Some(event);
+                })+
+                None
+            }
+        }
+
+        impl<$($policy: Persist),+> Persist for ($($policy,)+) {
+            fn write_state(&self, writer: &mut Writer<'_>) {
+                $(self.$index.write_state(writer);)+
+            }
+
+            fn read_state(&mut self, reader: &mut Reader<'_>) {
+                $(self.$index.read_state(reader);)+
+            }
+        }
+    };
+}
+
+chain!(A a 0);
+chain!(A a 0, B b 1);
+chain!(A a 0, B b 1, C c 2);
+chain!(A a 0, B b 1, C c 2, D d 3);
+chain!(A a 0, B b 1, C c 2, D d 3, E e 4);
+chain!(A a 0, B b 1, C c 2, D d 3, E e 4, F f 5);
+chain!(A a 0, B b 1, C c 2, D d 3, E e 4, F f 5, G g 6);
+chain!(A a 0, B b 1, C c 2, D d 3, E e 4, F f 5, G g 6, H h 7);

@@ -1,0 +1,204 @@
+//! Sources of time for shared guards.
+
+use core::cell::Cell;
+
+use critical_section::Mutex;
+
+use crate::Instant;
+use crate::math::{div_rem, widening_mul};
+
+/// A monotonic clock. If it ever steps back, policies act as if it had stood still.
+pub trait Clock {
+    /// The time now.
+    fn now(&self) -> Instant;
+}
+
+/// A clock that needs no setting up, so that a guard in a `static` can be made with `new`.
+pub trait ConstClock: Clock {
+    /// The clock.
+    const NEW: Self;
+}
+
+/// A clock that can block the caller.
+pub trait Sleep: Clock {
+    /// Returns at or after `deadline`.
+    fn sleep_until(&self, deadline: Instant);
+}
+
+impl<C: Clock + ?Sized> Clock for &C {
+    #[inline]
+    fn now(&self) -> Instant {
+        C::now(self)
+    }
+}
+
+impl<C: Sleep + ?Sized> Sleep for &C {
+    fn sleep_until(&self, deadline: Instant) {
+        C::sleep_until(self, deadline);
+    }
+}
+
+impl Clock for fn() -> Instant {
+    #[inline]
+    fn now(&self) -> Instant {
+        self()
+    }
+}
+
+portable_atomic::cfg_has_atomic_cas! {
+    /// A clock that moves only when it is told to, or slept on. It is for tests and simulations.
+    #[derive(Debug, Default)]
+    pub struct ManualClock(portable_atomic::AtomicU64);
+
+    impl ManualClock {
+        /// A clock at zero.
+        pub const fn new() -> Self {
+            Self(portable_atomic::AtomicU64::new(0))
+        }
+
+        /// Sets the time.
+        pub fn set(&self, now: Instant) {
+            self.0.store(now.as_micros(), portable_atomic::Ordering::Relaxed);
+        }
+
+        /// Moves the time on.
+        pub fn advance(&self, by: crate::Duration) {
+            self.0.fetch_add(by.as_micros(), portable_atomic::Ordering::Relaxed);
+        }
+    }
+
+    impl Clock for ManualClock {
+        fn now(&self) -> Instant {
+            Instant::from_micros(self.0.load(portable_atomic::Ordering::Relaxed))
+        }
+    }
+
+    impl Sleep for ManualClock {
+        fn sleep_until(&self, deadline: Instant) {
+            self.0.fetch_max(deadline.as_micros(), portable_atomic::Ordering::Relaxed);
+        }
+    }
+
+    #[cfg(feature = "defmt")]
+    impl defmt::Format for ManualClock {
+        fn format(&self, out: defmt::Formatter<'_>) {
+            defmt::write!(out, "ManualClock({})", self.now());
+        }
+    }
+}
+
+/// The operating system's monotonic clock. Its zero is when the process first reads it.
+#[cfg(feature = "std")]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StdClock;
+
+#[cfg(feature = "std")]
+impl Clock for StdClock {
+    #[inline]
+    fn now(&self) -> Instant {
+        static ZERO: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
+        Instant::ZERO + ZERO.elapsed().into()
+    }
+}
+
+#[cfg(feature = "std")]
+impl ConstClock for StdClock {
+    const NEW: Self = Self;
+}
+
+#[cfg(feature = "std")]
+impl Sleep for StdClock {
+    fn sleep_until(&self, deadline: Instant) {
+        std::thread::sleep((deadline - self.now()).into());
+    }
+}
+
+/// Turns the readings of a hardware counter that wraps into time that does not, losing no fraction of a tick.
+///
+/// It must see a reading at least once in each turn of the counter. A turn that it misses is time that
+/// never passed, which makes limits stricter and never looser.
+///
+/// ```
+/// use weir_core::{Instant, TickCounter};
+///
+/// let mut rtc = TickCounter::new(16, 32_768);
+/// assert_eq!(rtc.widen(49_152), Instant::from_millis(1_500));
+/// assert_eq!(rtc.widen(0), Instant::from_millis(2_000));
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct TickCounter {
+    now: Instant,
+    mask: u32,
+    hertz: u32,
+    last: u32,
+    /// The part of a microsecond left over, in `hertz`ths.
+    remainder: u32,
+}
+
+impl TickCounter {
+    /// For a counter of `bits` bits that counts up `hertz` times a second. For one that counts down, such as
+    /// SysTick, pass the complement of its readings.
+    ///
+    /// # Panics
+    /// If `bits` is not from 1 to 32, or `hertz` is zero.
+    pub const fn new(bits: u32, hertz: u32) -> Self {
+        assert!(bits >= 1 && bits <= 32, "a counter has from 1 to 32 bits");
+        assert!(hertz > 0, "a counter's frequency must be at least 1 Hz");
+        Self { now: Instant::ZERO, mask: u32::MAX >> (32 - bits), hertz, last: 0, remainder: 0 }
+    }
+
+    /// The time of this reading. Readings must come in the order that they were taken.
+    pub fn widen(&mut self, reading: u32) -> Instant {
+        let ticks = reading.wrapping_sub(core::mem::replace(&mut self.last, reading)) & self.mask;
+        let scaled = widening_mul(ticks, 1_000_000).wrapping_add(self.remainder.into());
+        let (micros, remainder) = div_rem(scaled, self.hertz.into());
+        self.remainder = remainder as u32;
+        self.now = self.now + crate::Duration::from_micros(micros);
+        self.now
+    }
+}
+
+/// A [`TickCounter`] as a clock that tasks and interrupts can share. It reads the counter in a critical section.
+///
+/// ```
+/// use weir_core::{CounterClock, Rate, Shared, TickCounter, TokenBucket};
+///
+/// # fn read_rtc() -> u32 { 0 }
+/// static CLOCK: CounterClock = CounterClock::new(TickCounter::new(24, 32_768), read_rtc);
+/// static RADIO: Shared<TokenBucket, &CounterClock> = Shared::with_clock(TokenBucket::new(Rate::per_second(10), 5), &CLOCK);
+///
+/// assert!(RADIO.try_acquire().is_ok());
+/// ```
+#[derive(Debug)]
+pub struct CounterClock {
+    counter: Mutex<Cell<TickCounter>>,
+    read: fn() -> u32,
+}
+
+impl CounterClock {
+    /// A clock that gets its readings from `read`.
+    pub const fn new(counter: TickCounter, read: fn() -> u32) -> Self {
+        Self { counter: Mutex::new(Cell::new(counter)), read }
+    }
+}
+
+impl Clock for CounterClock {
+    #[inline]
+    fn now(&self) -> Instant {
+        critical_section::with(|section| {
+            let shared = self.counter.borrow(section);
+            let mut counter = shared.get();
+            let now = counter.widen((self.read)());
+            shared.set(counter);
+            now
+        })
+    }
+}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for CounterClock {
+    fn format(&self, out: defmt::Formatter<'_>) {
+        defmt::write!(out, "CounterClock({})", critical_section::with(|section| self.counter.borrow(section).get()));
+    }
+}

@@ -1,0 +1,223 @@
+//! One admission. The order is access list, switches, system protection, breaker, bulkhead, limits.
+//!
+//! Every policy is asked before any is charged, except the last, which does both in one update. Only a race
+//! can make a charge fail after that, and then the charges before it are undone.
+
+use super::cells::Cells;
+use super::claim::{Claim, Held};
+use super::plan::{Limit, LimitRef, Lists, MAX_LIMITS, Mode, Resource};
+use super::store::Store;
+use crate::bulkhead::line::Standing;
+use crate::degrade::access;
+use crate::keyed::table::Tag;
+use crate::limiter::meter::{Any, Demand};
+use crate::rejection::{both, is_barred};
+use crate::{Call, Duration, Key, Reason, Rejection, Verdict};
+
+const CONTENDED: Verdict = Err(Rejection::CONTENDED);
+
+#[inline]
+fn key_of<'k>(call: &Call<'k>, source: usize) -> Option<Key<'k>> {
+    if call.keys.is_empty() { call.key } else { call.keys.get(source).copied().flatten() }
+}
+
+/// Finds a key in a sorted list of names.
+fn search<T>(list: &[T], key: Option<Key<'_>>, name_of: impl Fn(&T) -> &[u8]) -> Option<usize> {
+    let Some(Key::Bytes(key)) = key else { return None };
+    list.binary_search_by(|item| name_of(item).cmp(key)).ok()
+}
+
+impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
+    /// The allowance that this call draws on: the limit's, or its key's own.
+    #[inline]
+    pub fn allowance(&self, reference: LimitRef, call: &Call<'_>) -> Option<(LimitRef, &'a Limit<L>, Tag)> {
+        let limit = self.plan.limit(reference)?;
+        let Some((source, _)) = limit.key else { return Some((reference, limit, Tag::VACANT)) };
+        let key = key_of(call, source);
+        match search(&limit.overrides, key, |(name, _)| name).and_then(|index| limit.overrides.get(index)) {
+            Some(&(_, own)) => Some((own, self.plan.limit(own)?, Tag::VACANT)),
+            None => Some((reference, limit, Tag::of(key.unwrap_or(Key::MISSING).hash(limit.site.seed)))),
+        }
+    }
+
+    /// Asks one limit or bulkhead. If it agrees and there is a place for the receipt, it is charged too.
+    #[inline]
+    fn ask_limit(&mut self, reference: LimitRef, call: &Call<'_>, receipt: Option<&mut Held>) -> Verdict {
+        let Some((reference, limit, tag)) = self.allowance(reference, call) else { return Ok(Duration::ZERO) };
+        let (now, charges) = (self.now, receipt.is_some());
+        let answer = self.table(limit, tag, |table, born| {
+            let place = table.place::<Any>(now, tag);
+            let verdict = table.check::<Any>(place, Demand::of(call, table.rule));
+            let held = (charges && verdict.is_ok()).then(|| Held::new(reference, born, table.commit::<Any>(place, call.cost)));
+            ((verdict, held, place.is_overflow()), held.is_some() || table.rule.remembers_refusals())
+        });
+        let (verdict, held, is_overflow) = answer.ok_or(Rejection::CONTENDED)?;
+        self.has_overflowed |= is_overflow;
+        if let Some((receipt, held)) = receipt.zip(held) {
+            *receipt = held;
+        }
+        verdict
+    }
+
+    #[inline]
+    fn ask_system(&mut self, call: &Call<'_>) -> Verdict {
+        let priority = call.get_priority();
+        self.system(|cell| {
+            let pressure = if cell.pressure.is_watching() { cell.pressure.check(priority) } else { Ok(Duration::ZERO) };
+            (both(cell.switch.verdict(priority), pressure), false)
+        })
+        .unwrap_or(CONTENDED)
+    }
+
+    #[inline]
+    fn charge_system(&mut self, call: &Call<'_>, claim: &mut Claim) -> Result<(), Rejection> {
+        if self.plan.system.rule.counts_calls() {
+            let taken_at = self.system(|cell| (cell.pressure.check(call.get_priority()).map(|_| cell.pressure.commit()), true));
+            claim.system_slot = Some(taken_at.ok_or(Rejection::CONTENDED)??);
+        }
+        Ok(())
+    }
+
+    /// A closed breaker gives its pass at once, since that changes nothing.
+    #[inline]
+    fn ask_resource(&mut self, resource: &Resource<L>, call: &Call<'_>, claim: &mut Claim) -> Verdict {
+        let now = self.now;
+        let answer = self.resource(resource, |cell| {
+            let verdict = both(cell.switch.verdict(call.get_priority()), both(cell.circuit.check(), cell.retry.check(now)));
+            ((verdict, cell.circuit.free_pass()), false)
+        });
+        let (verdict, pass) = answer.ok_or(Rejection::CONTENDED)?;
+        claim.pass = pass;
+        verdict
+    }
+
+    #[inline]
+    fn charge_resource(&mut self, resource: &Resource<L>, call: &Call<'_>, wait: Duration, claim: &mut Claim) -> Result<(), Rejection> {
+        if claim.pass.is_none() || resource.retry.has_budget() {
+            let pass = self.resource(resource, |cell| {
+                let pass = cell.circuit.check().map(|_| {
+                    cell.retry.commit(cell.retry_rule, call);
+                    cell.circuit.commit(wait)
+                });
+                (pass, pass.is_ok())
+            });
+            claim.pass = Some(pass.ok_or(Rejection::CONTENDED)??);
+        }
+        Ok(())
+    }
+
+    /// The bulkhead and the limits that are enforced, or those that are not, each with its place in a claim.
+    #[inline]
+    fn gates(&self, resource: &'a Resource<L>, dry_run: bool) -> impl Iterator<Item = (usize, LimitRef)> + use<'a, L, S> {
+        let plan = self.plan;
+        let bulkhead = resource.bulkhead.filter(|_| !dry_run).map(|slots| (Claim::BULKHEAD, slots));
+        let limits = (0..MAX_LIMITS).zip(resource.limits.iter().copied());
+        bulkhead.into_iter().chain(limits.filter(move |(_, limit)| plan.limit(*limit).is_some_and(|limit| limit.is_dry_run == dry_run)))
+    }
+
+    #[inline]
+    fn ask_gate(&mut self, (place, limit): (usize, LimitRef), call: &Call<'_>, claim: Option<&mut Claim>) -> Verdict {
+        let receipt = claim.and_then(|claim| claim.held.get_mut(place));
+        self.ask_limit(limit, call, receipt).map_err(|no| no.by_policy((place % MAX_LIMITS) as u8))
+    }
+
+    /// Decides on a call to a resource. With `start_after`, it is charged too, and starts no sooner than that.
+    #[inline]
+    pub fn decide(&mut self, resource: &'a Resource<L>, call: &Call<'_>, start_after: Option<Duration>, claim: &mut Claim) -> Verdict {
+        if let Some(list) = &resource.access {
+            access::verdict(list.allows, search(&list.keys, key_of(call, list.key), |name| name).is_some())?;
+        }
+        if resource.mode == Mode::Disabled {
+            return Err(Rejection::new(Reason::SwitchedOff));
+        }
+        let Some(queue) = &resource.queue else { return self.face_chain(resource, call, Standing::First, start_after, claim) };
+
+        let now = self.now;
+        let standing = self.line(queue, |line| line.standing(now, call)).ok_or(Rejection::CONTENDED)?;
+        let verdict = standing.and_then(|standing| {
+            let verdict = self.face_chain(resource, call, standing, start_after, claim);
+            match verdict {
+                Ok(_) if start_after.is_some() && call.waiter.is_some() => _ = self.line(queue, |line| line.leave(call)),
+                Err(no) if call.waiter.is_some() => return Err(self.line(queue, |line| line.refuse(now, call, no)).unwrap_or(no)),
+                _ => {}
+            }
+            verdict
+        });
+        verdict.map_err(|no| self.with_expiry_in_mind(resource, no))
+    }
+
+    /// Nothing announces a slot that expires, so a waiter looks again as often as one can.
+    fn with_expiry_in_mind(&self, resource: &Resource<L>, rejection: Rejection) -> Rejection {
+        let generation = resource.bulkhead.and_then(|slots| self.plan.limit(slots)).map_or(0, |slots| slots.rule.period);
+        if rejection.reason() != Reason::Queued || generation == 0 {
+            return rejection;
+        }
+        let next_expiry = generation.wrapping_sub(crate::math::div_rem(self.now.as_micros(), generation).1);
+        Rejection::after(Reason::Queued, rejection.retry_after().unwrap_or(Duration::MAX).min(Duration::from_micros(next_expiry)))
+    }
+
+    #[inline]
+    fn face_chain(&mut self, resource: &'a Resource<L>, call: &Call<'_>, standing: Standing, start_after: Option<Duration>, claim: &mut Claim) -> Verdict {
+        let mut verdict = both(self.ask_system(call), self.ask_resource(resource, call, claim));
+        if is_barred(&verdict) {
+            return verdict;
+        }
+        if standing == Standing::Behind {
+            verdict = both(verdict, Err(Rejection::new(Reason::BulkheadFull)));
+        }
+
+        let mut gates = self.gates(resource, false).peekable();
+        let mut uncharged = 0usize;
+        while let Some(gate) = gates.next() {
+            let charges = start_after.is_some() && verdict.is_ok() && gates.peek().is_none();
+            verdict = both(verdict, self.ask_gate(gate, call, charges.then_some(&mut *claim)));
+            uncharged = uncharged.wrapping_add((!charges).into());
+        }
+        let (Ok(wait), Some(start_after)) = (verdict, start_after) else { return verdict };
+
+        let charged = self.charge_rest(resource, call, uncharged, wait.max(start_after), claim);
+        if charged.is_err() {
+            self.undo(claim);
+        }
+        charged
+    }
+
+    #[inline]
+    fn charge_rest(&mut self, resource: &'a Resource<L>, call: &Call<'_>, gates: usize, mut wait: Duration, claim: &mut Claim) -> Verdict {
+        for gate in self.gates(resource, false).take(gates) {
+            wait = wait.max(self.ask_gate(gate, call, Some(claim))?);
+        }
+        self.charge_system(call, claim)?;
+        self.charge_resource(resource, call, wait, claim)?;
+        for gate in self.gates(resource, true) {
+            claim.would_refuse = claim.would_refuse.or(self.ask_gate(gate, call, Some(claim)).err().map(|no| no.reason()));
+        }
+        Ok(wait)
+    }
+
+    /// Decides on a call to no resource that the rules know, which faces system protection alone.
+    pub fn decide_unnamed(&mut self, call: &Call<'_>, charges: bool, claim: &mut Claim) -> Verdict {
+        let wait = self.ask_system(call)?;
+        if charges {
+            self.charge_system(call, claim)?;
+        }
+        Ok(wait)
+    }
+
+    /// Asks the switches and the breaker again, about a call that was delayed.
+    pub fn recheck(&mut self, resource: &Resource<L>, call: &Call<'_>, claim: &mut Claim) -> Result<(), Rejection> {
+        if resource.mode == Mode::Disabled {
+            return Err(Rejection::new(Reason::SwitchedOff));
+        }
+        let (now, priority, old_pass) = (self.now, call.get_priority(), claim.pass);
+        self.system(|cell| (cell.switch.verdict(priority), false)).unwrap_or(CONTENDED)?;
+        let pass = self.resource(resource, |cell| {
+            let mut pass = old_pass;
+            let verdict = both(cell.switch.verdict(priority), cell.retry.check(now));
+            let verdict = verdict.and_then(|_| pass.as_mut().map_or(Ok(()), |pass| cell.circuit.recheck(pass)));
+            (verdict.map(|()| pass), cell.circuit.free_pass().is_none())
+        });
+        claim.pass = pass.ok_or(Rejection::CONTENDED)??;
+        Ok(())
+    }
+}

@@ -1,0 +1,190 @@
+//! The chain of policies chosen at run time: a plan, and cells of state behind a store.
+
+pub(crate) mod cell;
+mod cells;
+pub(crate) mod claim;
+mod control;
+mod decide;
+pub(crate) mod memory;
+pub(crate) mod plan;
+pub(crate) mod store;
+pub(crate) mod swap;
+
+use core::fmt;
+
+use self::cells::{Cells, Outbox};
+use self::claim::Claim;
+use self::plan::{Lists, Mode, Plan};
+use self::store::Store;
+use crate::{Call, Change, Duration, Event, Instant, Notice, Policy, Rejection, ResourceId, RetryRequest, Stats, Terms, Update, Verdict};
+
+/// Enforces a rule file; the `weir-rules` crate makes one. It is a [`Policy`] like any other, and each call
+/// [names its resource](Call::to). A call to a resource that the rules lack faces system protection alone.
+pub struct Engine<L: Lists, S> {
+    plan: Plan<L>,
+    store: S,
+    outbox: Outbox,
+    latest: Instant,
+}
+
+impl<L: Lists, S: Store> Engine<L, S> {
+    /// An engine for this plan, unless the store has no place for it.
+    #[doc(hidden)]
+    pub fn new(mut plan: Plan<L>, mut store: S) -> Option<Self> {
+        plan.place_cells(|site, spec| store.place(site, spec))?;
+        Some(Self { plan, store, outbox: Outbox::default(), latest: Instant::ZERO })
+    }
+
+    /// Carries on the statistics and the events of the engine that this one replaces.
+    #[doc(hidden)]
+    pub fn take_over_from(&mut self, old: &mut Self) {
+        for resource in self.plan.resources.iter_mut() {
+            if let Some(old) = old.plan.resource(Some(ResourceId { id: resource.site.id, hint: 0 })) {
+                resource.stats.clone_from(&old.stats);
+            }
+        }
+        (self.outbox, self.latest) = (core::mem::take(&mut old.outbox), old.latest);
+        self.outbox.push(Change::Reloaded, None);
+    }
+
+    /// The resource with this name, for [`Call::to`].
+    pub fn resource(&self, name: &str) -> Option<ResourceId> {
+        self.plan.resource_id(name)
+    }
+
+    /// What this engine has counted for a resource.
+    pub fn stats(&self, resource: ResourceId) -> Option<&Stats> {
+        self.plan.resource(Some(resource)).map(|resource| &resource.stats)
+    }
+
+    /// How many results and releases a shared store stayed too busy to take.
+    pub const fn lost_updates(&self) -> u64 {
+        self.outbox.lost_updates
+    }
+
+    #[inline]
+    fn cells(&mut self, now: Instant, must_land: bool) -> Cells<'_, L, S> {
+        self.latest = self.latest.max(now);
+        Cells { plan: &self.plan, store: &mut self.store, outbox: &mut self.outbox, now: self.latest, must_land, has_overflowed: false }
+    }
+
+    /// Decides, and counts the decision. With `start_after`, an admitted call is charged.
+    #[inline]
+    fn decide(&mut self, now: Instant, call: &Call<'_>, start_after: Option<Duration>, claim: &mut Claim) -> Verdict {
+        let mut cells = self.cells(now, false);
+        let Some(resource) = cells.plan.resource(call.resource) else {
+            return cells.decide_unnamed(call, start_after.is_some(), claim);
+        };
+        let is_dry_run = resource.mode == Mode::DryRun;
+        let priority = call.priority.or(Some(resource.priority));
+        let call = Call { priority, waiter: call.waiter.filter(|_| !is_dry_run), ..*call };
+
+        let mut verdict = cells.decide(resource, &call, start_after, claim);
+        if is_dry_run {
+            if let Err(rejection) = verdict {
+                *claim = Claim { would_refuse: Some(rejection.reason()), ..Claim::new(call.resource, call.cost) };
+            }
+            verdict = Ok(Duration::ZERO);
+        }
+        let has_overflowed = cells.has_overflowed;
+        if let Some(resource) = self.plan.resource_mut(call.resource) {
+            if has_overflowed && (start_after.is_some() || verdict.is_err()) {
+                resource.stats.count_overflow();
+            }
+            match verdict {
+                Ok(_) if start_after.is_some() => resource.stats.count_admission(claim.would_refuse),
+                Ok(_) => {}
+                Err(rejection) => resource.stats.count_refusal(&rejection),
+            }
+        }
+        verdict
+    }
+}
+
+impl<L: Lists, S: Store> Policy for Engine<L, S> {
+    type Claim = Claim;
+
+    fn check(&mut self, now: Instant, call: &Call<'_>) -> Verdict {
+        self.decide(now, call, None, &mut Claim::new(call.resource, call.cost))
+    }
+
+    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<Claim, Rejection> {
+        let mut claim = Claim::new(call.resource, call.cost);
+        self.decide(now, call, Some(wait), &mut claim).map(|_| claim)
+    }
+
+    #[inline]
+    fn acquire(&mut self, now: Instant, call: &Call<'_>) -> Result<(Claim, Duration), Rejection> {
+        let mut claim = Claim::new(call.resource, call.cost);
+        let wait = self.decide(now, call, Some(Duration::ZERO), &mut claim)?;
+        Ok((claim, wait))
+    }
+
+    fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Claim) -> Result<(), Rejection> {
+        let mut cells = self.cells(now, false);
+        let Some(resource) = cells.plan.resource(claim.resource).filter(|resource| resource.mode != Mode::DryRun) else {
+            return Ok(());
+        };
+        let verdict = cells.recheck(resource, &Call { priority: call.priority.or(Some(resource.priority)), ..*call }, claim);
+        if let Some((rejection, resource)) = verdict.err().zip(self.plan.resource_mut(claim.resource)) {
+            resource.stats.count_refusal(&rejection);
+        }
+        verdict
+    }
+
+    #[inline]
+    fn update(&mut self, now: Instant, claim: &mut Claim, update: Update) {
+        self.cells(now, true).update_claim(claim, update);
+        if let Some(resource) = self.plan.resource_mut(claim.resource) {
+            resource.stats.count_update(update, resource.breaker.slow_after());
+        }
+    }
+
+    fn notice(&mut self, now: Instant, call: &Call<'_>, notice: Notice) {
+        let mut cells = self.cells(now, true);
+        let (Some(resource), now) = (cells.plan.resource(call.resource), cells.now) else { return };
+        match (notice, &resource.queue) {
+            (Notice::LeftQueue, Some(queue)) => _ = cells.line(queue, |line| line.leave(call)),
+            (Notice::Pause(pause), _) => _ = cells.resource(resource, |cell| (cell.retry.pause(cell.retry_rule, now, pause), true)),
+            _ => {}
+        }
+        if let Some(resource) = self.plan.resource_mut(call.resource) {
+            resource.stats.count_notice(notice);
+        }
+    }
+
+    fn terms(&self, claim: &Claim) -> Terms {
+        let Some(resource) = self.plan.resource(claim.resource) else { return Terms::NONE };
+        let timeout = if resource.mode == Mode::DryRun { Duration::MAX } else { resource.timeout };
+        Terms { timeout, ..claim.pass.map_or(Terms::NONE, |pass| pass.terms(&resource.breaker)) }
+    }
+
+    fn run_deadline(&self, call: &Call<'_>) -> Duration {
+        self.plan.resource(call.resource).map_or(Duration::MAX, |resource| resource.retry.run_deadline())
+    }
+
+    fn grant_retry(&mut self, now: Instant, call: &Call<'_>, request: &RetryRequest) -> Option<Duration> {
+        let mut cells = self.cells(now, false);
+        let (resource, now) = (cells.plan.resource(call.resource)?, cells.now);
+        cells.resource(resource, |cell| {
+            let pause = cell.retry.grant(cell.retry_rule, now, request);
+            (pause, pause.is_some())
+        })?
+    }
+
+    #[inline]
+    fn latest(&self) -> Instant {
+        self.latest
+    }
+
+    #[inline]
+    fn poll_event(&mut self) -> Option<Event> {
+        self.outbox.events.pop_front()
+    }
+}
+
+impl<L: Lists, S> fmt::Debug for Engine<L, S> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Engine").field("resources", &self.plan.resources.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,261 @@
+//! The rules that an engine runs. `weir-rules` builds them from a rule file.
+
+// Deriving `Debug` would ask it of every kind of list.
+#![allow(missing_debug_implementations)]
+
+use core::ops::DerefMut;
+
+use super::cell::{Site, Spec};
+use crate::breaker::rule::BreakerRule;
+use crate::degrade::pressure::SystemRule;
+use crate::keyed::table::slots_for;
+use crate::limiter::rule::LimitRule;
+use crate::run::retry::RetryRule;
+use crate::saved::Kind;
+use crate::{Duration, Gauge, Key, Priority, ResourceId, Stats};
+
+/// The most limits that one resource can have.
+pub const MAX_LIMITS: usize = 8;
+
+/// The kind of list that a plan is made of. The core cannot allocate, so the host chooses.
+pub trait Lists {
+    /// A list of `T`.
+    type List<T>: DerefMut<Target = [T]>;
+}
+
+/// A stable identity for a name, made of parts. State is matched to rules by these.
+pub fn identify(parent: u64, name: &[u8]) -> u64 {
+    Key::Bytes(name).hash(parent)
+}
+
+/// Whether a resource's rules are applied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(rename_all = "snake_case"))]
+pub enum Mode {
+    /// They are.
+    #[default]
+    Enforce,
+    /// What they would refuse is counted, and admitted.
+    DryRun,
+    /// Every call is refused, and so falls back.
+    Disabled,
+}
+
+/// Points at one of a plan's [`Limit`]s.
+#[derive(Clone, Copy, Debug)]
+pub struct LimitRef {
+    pub(super) id: u64,
+    pub(super) index: u32,
+}
+
+impl LimitRef {
+    /// Points at the limit with this id.
+    pub const fn new(id: u64) -> Self {
+        Self { id, index: u32::MAX }
+    }
+}
+
+/// One allowance: a limit, a key's override, or a bulkhead's slots.
+pub struct Limit<L: Lists> {
+    /// Its identity.
+    pub site: Site,
+    /// Its settings.
+    pub rule: LimitRule,
+    /// Which of a call's keys it goes by, and how many may be active at one time.
+    pub key: Option<(usize, u32)>,
+    /// Whether it only counts what it would refuse.
+    pub is_dry_run: bool,
+    /// The keys that have an allowance of their own, sorted.
+    pub overrides: L::List<(L::List<u8>, LimitRef)>,
+}
+
+impl<L: Lists> Limit<L> {
+    pub(super) fn spec(&self) -> Spec<'static> {
+        Spec::Table { rule: self.rule, slots: self.key.map_or(1, |(_, max_keys)| slots_for(max_keys)) }
+    }
+
+    /// How many bytes its state takes.
+    pub fn state_bytes(&self) -> u64 {
+        self.spec().words().saturating_mul(8)
+    }
+}
+
+/// An access list.
+pub struct Access<L: Lists> {
+    /// Which of a call's keys it goes by.
+    pub key: usize,
+    /// Whether the listed keys are the ones let in.
+    pub allows: bool,
+    /// The listed keys, sorted.
+    pub keys: L::List<L::List<u8>>,
+}
+
+/// A bulkhead's queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Queue {
+    /// Its identity.
+    pub site: Site,
+    /// How many calls may wait.
+    pub capacity: u16,
+    /// For how long.
+    pub max_wait: Duration,
+}
+
+impl Queue {
+    pub(super) fn spec(&self) -> Spec<'static> {
+        Spec::Queue { max_wait: self.max_wait, capacity: self.capacity }
+    }
+}
+
+/// One resource's rules.
+pub struct Resource<L: Lists> {
+    /// Its identity.
+    pub site: Site,
+    /// Whether its rules are applied.
+    pub mode: Mode,
+    /// The priority of calls that give none.
+    pub priority: Priority,
+    /// Who may call.
+    pub access: Option<Access<L>>,
+    /// Its breaker, or [`BreakerRule::NONE`].
+    pub breaker: BreakerRule,
+    /// Its bulkhead's slots.
+    pub bulkhead: Option<LimitRef>,
+    /// Its bulkhead's queue.
+    pub queue: Option<Queue>,
+    /// Up to [`MAX_LIMITS`] limits.
+    pub limits: L::List<LimitRef>,
+    /// Its retries, or [`RetryRule::NONE`].
+    pub retry: RetryRule,
+    /// How long a call may take, or [`Duration::MAX`].
+    pub timeout: Duration,
+    /// What this engine has counted. It is the one part of a plan that changes, and is never shared.
+    pub stats: Stats,
+}
+
+impl<L: Lists> Resource<L> {
+    pub(super) fn spec(&self) -> Spec<'static> {
+        Spec::Resource { breaker: self.breaker, retry: self.retry }
+    }
+}
+
+/// The rules for all resources together.
+pub struct System<L: Lists> {
+    /// Its identity.
+    pub site: Site,
+    /// System protection's settings.
+    pub rule: SystemRule,
+    /// Its gauges, each [named](named_gauge).
+    pub gauges: L::List<Gauge>,
+}
+
+impl<L: Lists> System<L> {
+    pub(super) fn spec(&self) -> Spec<'_> {
+        Spec::System { rule: self.rule, gauges: &self.gauges }
+    }
+}
+
+/// A gauge that [`Engine::set_gauge`](super::Engine::set_gauge) knows by this name.
+pub fn named_gauge(name: &str, mut gauge: Gauge) -> Gauge {
+    gauge.id = identify(0, name.as_bytes());
+    gauge
+}
+
+/// Everything that an engine enforces.
+pub struct Plan<L: Lists> {
+    pub(super) system: System<L>,
+    pub(super) resources: L::List<Resource<L>>,
+    pub(super) limits: L::List<Limit<L>>,
+}
+
+/// Finds an id in a list sorted by id, trying `hint` first.
+#[inline]
+fn position<T>(list: &[T], id: u64, hint: u32, id_of: impl Fn(&T) -> u64) -> Option<usize> {
+    if list.get(hint as usize).is_some_and(|item| id_of(item) == id) {
+        return Some(hint as usize);
+    }
+    list.binary_search_by_key(&id, id_of).ok()
+}
+
+impl<L: Lists> Plan<L> {
+    /// A plan of these parts. The resources, and the limits, must be sorted by id.
+    pub fn new(system: System<L>, mut resources: L::List<Resource<L>>, limits: L::List<Limit<L>>) -> Self {
+        for resource in resources.iter_mut() {
+            for limit in resource.bulkhead.iter_mut().chain(resource.limits.iter_mut()) {
+                limit.index = position(&limits, limit.id, 0, |limit| limit.site.id).map_or(u32::MAX, |index| index as u32);
+            }
+        }
+        Self { system, resources, limits }
+    }
+
+    /// How many words a [`Memory`](super::Memory) store needs for it.
+    pub fn words(&self) -> u64 {
+        let mut words = 0u64;
+        self.visit_cells(|_, spec| words = words.saturating_add(spec.words()));
+        words
+    }
+
+    pub(super) fn resource_id(&self, name: &str) -> Option<ResourceId> {
+        let id = identify(0, name.as_bytes());
+        Some(ResourceId { id, hint: self.resource_index(ResourceId { id, hint: 0 })? as u32 })
+    }
+
+    #[inline]
+    pub(super) fn resource_index(&self, resource: ResourceId) -> Option<usize> {
+        position(&self.resources, resource.id, resource.hint, |resource| resource.site.id)
+    }
+
+    #[inline]
+    pub(super) fn resource(&self, resource: Option<ResourceId>) -> Option<&Resource<L>> {
+        self.resources.get(self.resource_index(resource?)?)
+    }
+
+    #[inline]
+    pub(super) fn resource_mut(&mut self, resource: Option<ResourceId>) -> Option<&mut Resource<L>> {
+        let index = self.resource_index(resource?)?;
+        self.resources.get_mut(index)
+    }
+
+    #[inline]
+    pub(super) fn limit(&self, limit: LimitRef) -> Option<&Limit<L>> {
+        self.limits.get(position(&self.limits, limit.id, limit.index, |limit| limit.site.id)?)
+    }
+
+    pub(super) fn visit_cells(&self, mut visit: impl FnMut(&Site, Spec<'_>)) {
+        visit(&self.system.site, self.system.spec());
+        for resource in self.resources.iter() {
+            visit(&resource.site, resource.spec());
+            if let Some(queue) = &resource.queue {
+                visit(&queue.site, queue.spec());
+            }
+        }
+        self.limits.iter().for_each(|limit| visit(&limit.site, limit.spec()));
+    }
+
+    /// Lets a store say where each cell is.
+    pub(super) fn place_cells(&mut self, mut place: impl FnMut(Site, Spec<'_>) -> Option<Site>) -> Option<()> {
+        self.system.site = place(self.system.site, self.system.spec())?;
+        for resource in self.resources.iter_mut() {
+            resource.site = place(resource.site, resource.spec())?;
+            if let Some(queue) = &mut resource.queue {
+                queue.site = place(queue.site, queue.spec())?;
+            }
+        }
+        for limit in self.limits.iter_mut() {
+            limit.site = place(limit.site, limit.spec())?;
+        }
+        Some(())
+    }
+
+    /// The cell that state of this kind and id belongs in. A queue has its resource's id.
+    pub(super) fn cell(&self, kind: u32, id: u64) -> Option<(Site, Spec<'_>)> {
+        let resource = || self.resource(Some(ResourceId { id, hint: 0 }));
+        match kind {
+            _ if kind == Kind::System as u32 => Some((self.system.site, self.system.spec())),
+            _ if kind == Kind::Resource as u32 => resource().map(|resource| (resource.site, resource.spec())),
+            _ if kind == Kind::Queue as u32 => resource()?.queue.map(|queue| (queue.site, queue.spec())),
+            _ if kind == Kind::Table as u32 => self.limit(LimitRef::new(id)).map(|limit| (limit.site, limit.spec())),
+            _ => None,
+        }
+    }
+}

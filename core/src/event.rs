@@ -1,0 +1,51 @@
+//! Changes of state that a listener can be told about.
+
+use crate::{BreakerState, Priority, ResourceId};
+
+/// What changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Change {
+    /// A breaker entered this state.
+    Breaker(BreakerState),
+    /// System protection now sheds the calls below this priority. `Low` means that it sheds none.
+    ShedBelow(Priority),
+    /// A manual switch was moved.
+    Switched,
+    /// The [`Waiter`](crate::Waiter) with this id is first in its queue, and should ask again.
+    Turn(u64),
+    /// An engine has new rules. Every waiter should ask again.
+    Reloaded,
+}
+
+/// A change of state, and where it happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Event {
+    change: Change,
+    pub(crate) policy: u8,
+    pub(crate) resource: Option<ResourceId>,
+}
+
+impl Event {
+    /// An event for a policy to return from [`Policy::poll_event`](crate::Policy::poll_event).
+    pub const fn new(change: Change) -> Self {
+        Self { change, policy: 0, resource: None }
+    }
+
+    /// What changed.
+    pub const fn change(&self) -> Change {
+        self.change
+    }
+
+    /// The policy's position in the guard's tuple.
+    pub const fn policy(&self) -> usize {
+        self.policy as usize
+    }
+
+    /// The resource, if the change belongs to one in a rule file.
+    pub const fn resource(&self) -> Option<ResourceId> {
+        self.resource
+    }
+}

@@ -1,0 +1,116 @@
+//! Rate limiters, circuit breakers, bulkheads, timeouts, retries and graceful degradation, with no heap, no
+//! floats and no timers.
+//!
+//! ```
+//! use weir_core::{Call, CountBreaker, Guard, Instant, Outcome, Rate, TokenBucket};
+//!
+//! let mut guard = (CountBreaker::<20>::new(), TokenBucket::new(Rate::per_second(10), 5));
+//!
+//! let now = Instant::from_millis(1_000);
+//! match guard.admit(now, &Call::new()) {
+//!     Ok(mut ticket) => guard.finish(now, &mut ticket, Outcome::Success),
+//!     Err(refusal) => println!("come back in {:?}", refusal.retry_after()),
+//! }
+//! ```
+//!
+//! Each *policy* is a state machine that is given the time. A tuple of policies is a *guard*: it asks them
+//! all and then commits to them all, through the methods of [`Guard`]. [`Shared`] adds a clock and a lock,
+//! and gives [`Permit`]s that tidy up when they are dropped.
+//!
+//! | To | Use |
+//! |---|---|
+//! | limit a rate | [`TokenBucket`], [`LeakyBucket`], [`WarmUp`], [`FixedWindow`], [`SlidingWindow`], [`SlidingLog`], [`PacedQueue`] |
+//! | limit each caller | [`Keyed`], [`Overridden`] |
+//! | stop calling what fails | [`CountBreaker`], [`TimeBreaker`] |
+//! | bound the calls in flight | [`Bulkhead`], [`LeasedBulkhead`], [`Pool`], [`Queued`] |
+//! | time out, retry and fall back | [`Timeout`], [`Retry`], [`LastGood`], [`Run`] |
+//! | do less under pressure | [`SystemProtection`], [`Switch`], [`AccessList`], [`DryRun`] |
+//! | see what happens | [`Measured`], [`Listener`] |
+//! | outlive a restart | [`Persist`] |
+//! | add a policy of your own | [`Policy`] |
+//!
+//! Constructors are `const`, and panic on a bad setting, which in a `static` is a compile error. After that,
+//! nothing allocates or panics.
+//!
+//! Features: `std` adds `Threaded`, `StdClock` and `HeapKeyed`; `defmt` and `serde` add their traits.
+
+#![no_std]
+#![forbid(unsafe_code)]
+#![deny(clippy::float_arithmetic)]
+
+#[cfg(feature = "std")]
+extern crate std;
+
+mod breaker;
+mod bulkhead;
+mod call;
+mod chain;
+mod clock;
+mod degrade;
+mod engine;
+mod error;
+mod event;
+mod grid;
+mod guard;
+mod keyed;
+mod limiter;
+mod math;
+mod policy;
+mod rate;
+mod rejection;
+mod ring;
+mod run;
+mod saved;
+#[cfg(feature = "serde")]
+mod serde_text;
+mod shared;
+mod stats;
+mod time;
+
+pub use crate::breaker::{Breaker, BreakerState, CountBreaker, TimeBreaker};
+pub use crate::bulkhead::{Bulkhead, pool::Lender, pool::Pool, queued::Queued};
+pub use crate::call::{Call, Key, Priority, ResourceId, Waiter};
+pub use crate::clock::{Clock, ConstClock, CounterClock, Sleep, TickCounter};
+pub use crate::degrade::system::{Gauge, SystemProtection};
+pub use crate::degrade::{access::AccessList, dry_run::DryRun, last_good::LastGood, switch::Switch};
+pub use crate::engine::Engine;
+pub use crate::error::ConfigError;
+pub use crate::event::{Change, Event};
+pub use crate::guard::{Guard, Ticket};
+pub use crate::keyed::{KeyTable, Keyed, overrides::Overridden};
+pub use crate::limiter::{
+    Limiter, Usage, fixed_window::FixedWindow, leaky_bucket::LeakyBucket, paced_queue::PacedQueue, sliding_log::SlidingLog,
+    sliding_window::SlidingWindow, slots::LeasedBulkhead, token_bucket::TokenBucket, warm_up::WarmUp,
+};
+pub use crate::policy::{Notice, Outcome, Policy, Terms, Update};
+pub use crate::rate::{Rate, Share};
+pub use crate::rejection::{Reason, Rejection, Verdict};
+pub use crate::run::admission::{Admission, Progress};
+pub use crate::run::fault::{Cause, Fault, Report, RunError};
+pub use crate::run::{Run, Step, retry::Retry, retry::RetryRequest, timeout::Timeout};
+pub use crate::saved::{Persist, Reader, RestoreError, SaveError, Writer};
+pub use crate::shared::{Listener, Local, Locked, Shared, permit::Lease, permit::Permit};
+pub use crate::stats::{Measured, Stats};
+pub use crate::time::{Duration, Instant};
+#[cfg(feature = "std")]
+pub use crate::{clock::StdClock, keyed::HeapKeyed, shared::blocking::Attempt, shared::blocking::Threaded};
+
+portable_atomic::cfg_has_atomic_cas! {
+    pub use crate::{clock::ManualClock, limiter::atomic::AtomicTokenBucket};
+}
+
+/// What Weir's own bindings are built from. It may change in any release: do not use it elsewhere.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::breaker::rule::BreakerRule;
+    pub use crate::degrade::pressure::SystemRule;
+    pub use crate::engine::plan::{
+        Access, Limit, LimitRef, Lists, MAX_LIMITS, Mode, Plan, Queue, Resource, System, identify, named_gauge,
+    };
+    pub use crate::engine::swap::{SharedValues, Swapped, ValueName};
+    pub use crate::engine::{cell::Site, claim::Claim, memory::Memory, store::Store};
+    pub use crate::limiter::rule::LimitRule;
+    pub use crate::run::retry::RetryRule;
+    pub use crate::shared::Keeper;
+    pub use crate::shared::lock::{Lock, SectionLock};
+}

@@ -1,0 +1,144 @@
+//! Carries a limiter's state over to other settings. Reloading, restoring and shared cells all come here.
+
+use super::meter::{Any, Head, Meter};
+use super::rule::{LimitRule, Method};
+use super::sliding_log::{Entry, Ledger, Log};
+use super::sliding_window::Sliding;
+use super::slots::Slots;
+use super::warm_up;
+use crate::math::{div_ceil, div_rem, scale_ceil, scale_floor};
+use crate::saved::{Bytes, Handover};
+use crate::{Duration, Instant};
+
+/// A limiter as it was.
+#[derive(Clone, Copy)]
+pub(crate) struct OldMeter<'a> {
+    pub rule: LimitRule,
+    pub head: Head,
+    pub ring: Bytes<'a>,
+}
+
+impl<'a> OldMeter<'a> {
+    pub fn read(mut bytes: Bytes<'a>) -> Option<Self> {
+        let (rule, head): (LimitRule, _) = (bytes.read()?, bytes.read()?);
+        Some(Self { rule, head, ring: bytes.take(rule.ring_words().wrapping_mul(8))? })
+    }
+
+    /// The head at `then`, for an algorithm that has no ring.
+    fn head_at(&self, then: Instant) -> Head {
+        let mut head = self.head;
+        Meter { rule: &self.rule, head: &mut head, ring: &mut [] }.advance::<Any>(then);
+        head
+    }
+
+    /// Visits each charge that still counts at `then`, oldest first, with its least possible age.
+    fn visit_spending(&self, then: Instant, visit: &mut dyn FnMut(Duration, u64)) {
+        let (rule, idle) = (&self.rule, then - self.head.seen);
+        let mut visit = |age, amount| {
+            if amount > 0 {
+                visit(age, amount);
+            }
+        };
+        match rule.method() {
+            Method::TokenBucket | Method::LeakyBucket | Method::WarmUp => {
+                visit(Duration::ZERO, div_ceil(self.head_at(then).level, rule.period));
+            }
+            Method::FixedWindow => visit(idle, self.head_at(then).level),
+            Method::SlidingWindow => {
+                let position = rule.grid().locate(then);
+                let Some(newest) = position.buckets_back(idle) else { return };
+                for back in (newest..rule.size.into()).rev() {
+                    visit(position.age_of(back).max(idle), self.ring.at(position.place(back)).unwrap_or(0));
+                }
+            }
+            Method::SlidingLog => {
+                let cursor = bytemuck::must_cast::<_, Ledger>(self.head.level).cursor;
+                let entries = (0..cursor.len()).map_while(|index| self.ring.at(cursor.place(index, rule.size.into())));
+                for Entry { expires, amount } in entries.filter(|entry: &Entry| entry.expires > then) {
+                    visit(Duration::from_micros(rule.period) - (expires - then), amount);
+                }
+            }
+            Method::Slots => Slots::by_age(rule, &self.head_at(then)).for_each(|(age, count)| visit(age, count)),
+        }
+    }
+
+    fn lock_out_left(&self, then: Instant) -> Duration {
+        if self.rule.block_for.is_set() { Instant::from_micros(self.head.extra) - then } else { Duration::ZERO }
+    }
+
+    /// Whether its state can be forgotten at `then`.
+    pub fn is_idle(&self, then: Instant) -> bool {
+        let mut has_spent = self.rule.method() == Method::WarmUp && self.head_at(then).extra > 0;
+        self.visit_spending(then, &mut |_, _| has_spent = true);
+        !has_spent && self.lock_out_left(then).is_zero()
+    }
+}
+
+impl LimitRule {
+    /// Keeps window boundaries where they were, though the clock has started again. Otherwise a device
+    /// that restarts more often than its period would never reach the end of a window.
+    pub(crate) fn keep_boundaries(&mut self, old: &Self, handover: Handover) {
+        if self.follows_clock_zero() && old.has_grid() {
+            let phase = |micros| div_rem(micros, self.period).1;
+            let then = phase(handover.then.as_micros()).wrapping_add(phase(old.extent));
+            self.extent = phase(then.wrapping_add(self.period).wrapping_sub(phase(handover.now.as_micros())));
+        }
+    }
+}
+
+impl Meter<'_> {
+    /// Takes on what `old` had spent. Called again, it becomes at least as strict as each of them.
+    pub(crate) fn adopt(&mut self, old: &OldMeter<'_>, handover: Handover) {
+        let holds_slots = |rule: &LimitRule| rule.method() == Method::Slots;
+        let calls_are_gone = holds_slots(&old.rule) && handover.is_restart;
+        if old.head.is_new() || calls_are_gone || holds_slots(&old.rule) != holds_slots(self.rule) {
+            return;
+        }
+        let Handover { then, now, .. } = handover.not_before(old.head.seen);
+        self.head.seen = self.head.seen.max(now);
+
+        if self.rule.drains() && old.rule.drains() {
+            self.adopt_level(&old.rule, old.head_at(then));
+        } else {
+            old.visit_spending(then, &mut |age, amount| self.charge_past(age, amount));
+        }
+        let lock_out = old.lock_out_left(then).min(self.rule.block_for.get());
+        if !lock_out.is_zero() {
+            self.head.extra = self.head.extra.max((now + lock_out).as_micros());
+        }
+    }
+
+    /// Rounds against the caller, by less than a microsecond's worth.
+    fn adopt_level(&mut self, old_rule: &LimitRule, old: Head) {
+        let rule = self.rule;
+        let spent = |units| scale_ceil(units, rule.period, old_rule.period);
+        let level = match (old_rule.method(), rule.method()) {
+            (Method::TokenBucket, Method::TokenBucket) => match old_rule.extent.checked_sub(old.level) {
+                Some(left) => rule.extent.saturating_sub(scale_floor(left, rule.period, old_rule.period)),
+                None => rule.extent.saturating_add(spent(old.level.wrapping_sub(old_rule.extent))),
+            },
+            (Method::WarmUp, Method::WarmUp) => {
+                self.head.extra = scale_floor(old.extra, warm_up::store_size(rule), warm_up::store_size(old_rule));
+                spent(old.level)
+            }
+            _ => spent(old.level),
+        };
+        self.head.level = self.head.level.max(level);
+    }
+
+    fn charge_past(&mut self, age: Duration, amount: u64) {
+        let rule = self.rule;
+        match rule.method() {
+            // What a window admitted can empty a bucket, but is no debt.
+            Method::TokenBucket | Method::LeakyBucket | Method::WarmUp => {
+                let level = self.head.level.saturating_add(rule.period.saturating_mul(amount));
+                self.head.level = level.min(rule.units_for(rule.limit));
+            }
+            Method::FixedWindow if self.position().buckets_back(age).is_none() => {}
+            Method::FixedWindow => self.head.level = self.head.level.saturating_add(amount),
+            Method::SlidingWindow => Sliding::charge_past(self, age, amount),
+            Method::SlidingLog => Log::charge_past(self, age, amount),
+            Method::Slots => Slots::charge_past(self, age, amount),
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! A limiter's settings, in one shape for every algorithm.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::error::require;
+use crate::time::Span;
+use crate::{ConfigError, Duration, Rate};
+
+/// The most units that a burst, a cost or a backlog may come to, so that the sum of three fits in 64 bits.
+pub(crate) const MAX_UNITS: u64 = 1 << 62;
+
+/// Which algorithm a rule is for. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Method {
+    TokenBucket = 0,
+    LeakyBucket = 1,
+    WarmUp = 2,
+    FixedWindow = 3,
+    SlidingWindow = 4,
+    SlidingLog = 5,
+    Slots = 6,
+}
+
+const STARTS_EMPTY: u8 = 1;
+const COUNTS_CALLS: u8 = 2;
+const HAS_MAX_WAIT: u8 = 4;
+const HAS_QUEUE: u8 = 8;
+const IS_ALIGNED: u8 = 16;
+
+/// A limiter's settings, as plain data that is stored beside its state.
+///
+/// The algorithms that drain (the buckets and warm-up) count in *units*, chosen so that nothing is
+/// rounded: each microsecond drains `count` units, and each token is `period` units.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[repr(C)]
+pub struct LimitRule {
+    method: u8,
+    flags: u8,
+    /// A window's buckets, a log's entries, or a warm-up's cold factor.
+    pub(crate) size: u16,
+    pub(crate) count: u32,
+    pub(crate) period: u64,
+    /// A token bucket's capacity or a warm-up's length, in units; or a window's offset, in microseconds.
+    pub(crate) extent: u64,
+    /// The most that can be admitted at once.
+    pub(crate) limit: u32,
+    pub(crate) reserve: u32,
+    queue: u32,
+    max_wait: Span,
+    pub(crate) block_for: Span,
+}
+
+impl LimitRule {
+    /// The most buckets in a sliding window.
+    pub const MAX_BUCKETS: u32 = 1_024;
+    /// The most entries in a sliding log.
+    pub const MAX_ENTRIES: u32 = 4_096;
+
+    /// No limit at all.
+    pub(crate) const NONE: Self = Self::new(Method::FixedWindow, Rate::per_second(1), 0);
+
+    const fn new(method: Method, rate: Rate, limit: u32) -> Self {
+        Self {
+            method: method as u8,
+            flags: 0,
+            size: 0,
+            count: rate.count(),
+            period: rate.period().as_micros(),
+            extent: 0,
+            limit,
+            reserve: 0,
+            queue: 0,
+            max_wait: Span::UNSET,
+            block_for: Span::UNSET,
+        }
+    }
+
+    /// See [`TokenBucket`](crate::TokenBucket).
+    pub const fn token_bucket(rate: Rate, burst: u32) -> Result<Self, ConfigError> {
+        require!(burst > 0, "burst", "burst must be at least 1");
+        let rule = Self::new(Method::TokenBucket, rate.reduced(), burst);
+        let capacity = rule.period.saturating_mul(burst as u64);
+        require!(capacity <= MAX_UNITS, "burst", "this burst is too large to count exactly at this rate; use a rounder rate");
+        Ok(Self { extent: capacity, ..rule })
+    }
+
+    /// See [`LeakyBucket`](crate::LeakyBucket).
+    pub const fn leaky_bucket(rate: Rate) -> Self {
+        Self::new(Method::LeakyBucket, rate.reduced(), 1)
+    }
+
+    /// See [`WarmUp`](crate::WarmUp).
+    pub const fn warm_up(rate: Rate, warm_up: Duration, cold_factor: u32) -> Result<Self, ConfigError> {
+        require!(warm_up.is_setting(), "warm_up", "warm_up must be from 1us to 3000d");
+        require!(cold_factor >= 1 && cold_factor <= 100, "cold_factor", "cold_factor must be from 1 to 100");
+        let rule = Self::new(Method::WarmUp, rate.reduced(), 1);
+        // The first factor makes the curve's corners and each microsecond's cooling whole numbers of units.
+        // The second makes a unit at most a 2,000th of a microsecond.
+        let scale = (2 * (cold_factor as u64 + 1)) << rule.count.leading_zeros().saturating_sub(22);
+        let (count, period) = (rule.count as u64 * scale, rule.period.saturating_mul(scale));
+        let length = warm_up.as_micros().saturating_mul(count);
+        require!(
+            count <= u32::MAX as u64 && period <= MAX_UNITS && length <= MAX_UNITS,
+            "warm_up",
+            "this warm-up is too long to count exactly at this rate; shorten it, or use a rounder rate"
+        );
+        Ok(Self { count: count as u32, period, extent: length, size: cold_factor as u16, ..rule })
+    }
+
+    /// See [`FixedWindow`](crate::FixedWindow).
+    pub const fn fixed_window(rate: Rate) -> Self {
+        Self { size: 1, ..Self::new(Method::FixedWindow, rate, rate.count()) }
+    }
+
+    /// See [`SlidingWindow`](crate::SlidingWindow).
+    pub const fn sliding_window(rate: Rate, buckets: u32) -> Result<Self, ConfigError> {
+        require!(buckets >= 1 && buckets <= Self::MAX_BUCKETS, "buckets", "buckets must be from 1 to 1024");
+        require!(buckets as u64 <= rate.period().as_micros(), "buckets", "each bucket must last at least 1us");
+        Ok(Self { size: buckets as u16, ..Self::new(Method::SlidingWindow, rate, rate.count()) })
+    }
+
+    /// See [`SlidingLog`](crate::SlidingLog).
+    pub const fn sliding_log(rate: Rate, entries: u32) -> Result<Self, ConfigError> {
+        require!(entries >= 1 && entries <= Self::MAX_ENTRIES, "entries", "entries must be from 1 to 4096");
+        Ok(Self { size: entries as u16, ..Self::new(Method::SlidingLog, rate, rate.count()) })
+    }
+
+    /// See [`LeasedBulkhead`](crate::LeasedBulkhead). Without `max_hold`, slots never expire.
+    pub const fn slots(max_concurrent: u32, max_hold: Option<Duration>) -> Result<Self, ConfigError> {
+        require!(max_concurrent > 0, "max_concurrent", "max_concurrent must be at least 1");
+        let mut rule = Self::new(Method::Slots, Rate::per_second(1), max_concurrent);
+        rule.flags = COUNTS_CALLS;
+        rule.period = 0;
+        if let Some(max_hold) = max_hold {
+            require!(max_hold.is_setting(), "max_hold", "max_hold must be from 1us to 3000d");
+            rule.period = max_hold.as_micros().div_ceil(super::slots::GENERATIONS - 1);
+        }
+        Ok(rule)
+    }
+
+    /// Keeps this many units for critical calls.
+    pub const fn reserve(self, reserve: u32) -> Result<Self, ConfigError> {
+        require!(self.is_allowance(), "reserve", "only a token bucket or a window can keep a reserve");
+        require!(reserve <= self.limit, "reserve", "reserve cannot be more than the limit holds");
+        Ok(Self { reserve, ..self })
+    }
+
+    /// Begins with nothing to spend.
+    pub const fn start_empty(self) -> Result<Self, ConfigError> {
+        require!(self.is_allowance(), "start", "only a token bucket or a window can start empty");
+        Ok(self.flagged(STARTS_EMPTY))
+    }
+
+    /// Locks out a caller who is refused.
+    pub const fn block_for(self, block_for: Duration) -> Result<Self, ConfigError> {
+        require!(self.is_allowance(), "block_for", "only a token bucket or a window can lock a key out");
+        require!(block_for.is_setting(), "block_for", "block_for must be from 1us to 3000d");
+        Ok(Self { block_for: Span::new(block_for), ..self })
+    }
+
+    /// Delays a call by up to this long.
+    pub const fn max_wait(self, max_wait: Duration) -> Result<Self, ConfigError> {
+        require!(self.drains(), "max_wait", "only token_bucket, leaky_bucket and warm_up can delay a call");
+        let max_wait = if max_wait.is_zero() { Span::UNSET } else { Span::new(max_wait) };
+        require!(max_wait.is_valid(), "max_wait", "max_wait can be at most 3000d");
+        Ok(Self { max_wait, ..self.flagged(HAS_MAX_WAIT) })
+    }
+
+    /// Delays a call by up to the time that this many units take to drain.
+    pub const fn queue(self, queue: u32) -> Result<Self, ConfigError> {
+        require!(self.drains(), "queue", "only token_bucket, leaky_bucket and warm_up can delay a call");
+        Ok(Self { queue, ..self.flagged(HAS_QUEUE) })
+    }
+
+    /// Charges 1 for each call, whatever its cost.
+    pub const fn count_calls(self) -> Self {
+        self.flagged(COUNTS_CALLS)
+    }
+
+    /// Aligns a fixed window to another timeline, on which the clock's zero falls at `offset`.
+    /// Any other rule is unchanged.
+    pub const fn aligned(self, offset: Duration) -> Self {
+        if !matches!(self.method(), Method::FixedWindow) {
+            return self;
+        }
+        Self { extent: offset.as_micros() % self.period, ..self.flagged(IS_ALIGNED) }
+    }
+
+    /// Whether it can delay a call.
+    pub const fn delays(&self) -> bool {
+        !self.longest_wait().is_zero() && self.longest_queue() > 0
+    }
+
+    #[inline]
+    pub(crate) const fn is_set(&self) -> bool {
+        self.limit > 0
+    }
+
+    const fn flagged(self, flag: u8) -> Self {
+        Self { flags: self.flags | flag, ..self }
+    }
+
+    #[inline]
+    const fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+
+    #[inline]
+    pub(crate) const fn method(&self) -> Method {
+        match self.method {
+            0 => Method::TokenBucket,
+            1 => Method::LeakyBucket,
+            2 => Method::WarmUp,
+            3 => Method::FixedWindow,
+            4 => Method::SlidingWindow,
+            5 => Method::SlidingLog,
+            _ => Method::Slots,
+        }
+    }
+
+    pub(crate) const fn drains(&self) -> bool {
+        matches!(self.method(), Method::TokenBucket | Method::LeakyBucket | Method::WarmUp)
+    }
+
+    const fn is_allowance(&self) -> bool {
+        !matches!(self.method(), Method::LeakyBucket | Method::WarmUp | Method::Slots)
+    }
+
+    /// Whether its windows are aligned to the clock's zero, which a restart moves.
+    pub(crate) const fn follows_clock_zero(&self) -> bool {
+        self.has_grid() && !self.has(IS_ALIGNED)
+    }
+
+    pub(crate) const fn has_grid(&self) -> bool {
+        matches!(self.method(), Method::FixedWindow | Method::SlidingWindow)
+    }
+
+    #[inline]
+    pub(crate) const fn starts_empty(&self) -> bool {
+        self.has(STARTS_EMPTY)
+    }
+
+    /// Whether a refusal can change the state, so that a shared store must write it back.
+    #[inline]
+    pub(crate) const fn remembers_refusals(&self) -> bool {
+        self.starts_empty() || self.block_for.is_set()
+    }
+
+    /// What a call of this cost is charged.
+    #[inline]
+    pub(crate) const fn price(&self, cost: u32) -> u32 {
+        if self.has(COUNTS_CALLS) { 1 } else { cost }
+    }
+
+    #[inline]
+    pub(crate) const fn longest_wait(&self) -> Duration {
+        if self.has(HAS_QUEUE) && !self.has(HAS_MAX_WAIT) { Duration::MAX } else { self.max_wait.get() }
+    }
+
+    /// In tokens.
+    #[inline]
+    pub(crate) const fn longest_queue(&self) -> u64 {
+        if self.has(HAS_QUEUE) { self.queue as u64 } else { u64::MAX }
+    }
+
+    /// How many words of ring go with each head.
+    #[inline]
+    pub(crate) const fn ring_words(&self) -> usize {
+        match self.method() {
+            Method::SlidingWindow => self.size as usize,
+            Method::SlidingLog => (self.size as usize).wrapping_mul(2),
+            _ => 0,
+        }
+    }
+}

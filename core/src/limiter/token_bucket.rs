@@ -1,0 +1,66 @@
+//! The token bucket. Its level is the tokens that are missing, so a new bucket is full.
+
+use super::meter::{Algorithm, Demand, Meter};
+use super::{Allowance, Delaying, LimitRule, Limiter};
+use crate::error::or_panic;
+use crate::math::{clamp_u32, div_floor};
+use crate::{Duration, Rate, Verdict};
+
+/// Allows a burst, then a steady rate. It starts full and refills continuously, losing nothing to rounding.
+///
+/// ```
+/// use weir_core::{Duration, Instant, Rate, TokenBucket};
+///
+/// let mut radio = TokenBucket::new(Rate::per_second(3), 2);
+/// assert!(radio.try_acquire(Instant::ZERO, 2).is_ok());
+///
+/// let refusal = radio.try_acquire(Instant::ZERO, 1).unwrap_err();
+/// assert_eq!(refusal.retry_after(), Some(Duration::from_micros(333_334)));
+/// ```
+pub type TokenBucket = Limiter<Tokens>;
+
+impl TokenBucket {
+    /// A bucket that holds `burst` tokens and regains them at `rate`.
+    ///
+    /// # Panics
+    /// If `burst` is zero, or `burst` × the period in microseconds passes 2⁶² with the rate in lowest terms.
+    pub const fn new(rate: Rate, burst: u32) -> Self {
+        Self::from_rule(or_panic!(LimitRule::token_bucket(rate, burst)))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Tokens;
+
+impl Allowance for Tokens {}
+impl Delaying for Tokens {}
+
+impl Algorithm for Tokens {
+    #[inline]
+    fn pass_time(meter: &mut Meter<'_>, elapsed: Duration) {
+        meter.drain(elapsed);
+    }
+
+    #[inline]
+    fn judge(meter: &mut Meter<'_>, demand: Demand) -> Verdict {
+        let rule = meter.rule;
+        // What fits the burst fits the capacity, so neither step wraps.
+        let highest_level = rule.extent.wrapping_sub(rule.period.wrapping_mul(demand.room_needed(rule)?.into()));
+        rule.after_draining(meter.head.level.saturating_sub(highest_level), demand.max_wait)
+    }
+
+    #[inline]
+    fn charge(meter: &mut Meter<'_>, cost: u32) -> u64 {
+        meter.head.level = meter.head.level.saturating_add(meter.rule.units_for(cost));
+        0
+    }
+
+    fn refund(meter: &mut Meter<'_>, _: u64, cost: u32) {
+        meter.head.level = meter.head.level.saturating_sub(meter.rule.units_for(cost));
+    }
+
+    fn remaining(meter: &mut Meter<'_>) -> (u32, Duration) {
+        let (rule, level) = (meter.rule, meter.head.level);
+        (clamp_u32(div_floor(rule.extent.saturating_sub(level), rule.period)), rule.time_to_drain(level))
+    }
+}

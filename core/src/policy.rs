@@ -1,0 +1,253 @@
+//! The trait that every policy implements. Callers use [`Guard`](crate::Guard), which is built on it.
+
+use crate::{Call, Cause, Duration, Event, Instant, Rejection, Verdict};
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It worked.
+    Success,
+    /// It failed, and the other side is to blame.
+    Failure,
+    /// It says nothing about the other side's health, however long it took.
+    Ignored,
+    /// The caller gave up. It is ignored, unless it had already run past `slow_call` or `timeout`.
+    Cancelled,
+}
+
+impl<T, E> From<&Result<T, E>> for Outcome {
+    #[inline]
+    fn from(result: &Result<T, E>) -> Self {
+        if result.is_ok() { Self::Success } else { Self::Failure }
+    }
+}
+
+/// News about an admitted call. Each kind but `Renewed` comes at most once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Update {
+    /// It ended in this way, this long after it started.
+    Ended(Outcome, Duration),
+    /// Its work is over, and its slots are free.
+    Released,
+    /// Its real cost turned out to be this.
+    Settled(u32),
+    /// What it was charged is given back.
+    Refunded,
+    /// It is still running, so its slots should not expire.
+    Renewed,
+}
+
+/// News about a call that holds no claim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Notice {
+    /// Its waiter has given up its place in the queue.
+    LeftQueue,
+    /// A fallback answered in its stead.
+    FellBack(Cause),
+    /// The other side asked for no more calls for this long.
+    Pause(Duration),
+}
+
+/// The terms on which a call was admitted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Terms {
+    /// It fails once it has run for this long.
+    pub timeout: Duration,
+    /// It is slow once it has run for longer than this.
+    pub slow_call: Duration,
+    /// It tests whether a breaker may close.
+    pub is_probe: bool,
+}
+
+impl Terms {
+    /// No timeout, never slow, and no probe.
+    pub const NONE: Self = Self { timeout: Duration::MAX, slow_call: Duration::MAX, is_probe: false };
+
+    #[inline]
+    pub(crate) fn and(self, other: Self) -> Self {
+        Self {
+            timeout: self.timeout.min(other.timeout),
+            slow_call: self.slow_call.min(other.slow_call),
+            is_probe: self.is_probe || other.is_probe,
+        }
+    }
+}
+
+/// A state machine that has a say in whether calls are admitted.
+///
+/// A tuple of policies is a policy: it asks them all with [`check`](Self::check), and only if none refuses
+/// does it [`commit`](Self::commit) to them all. Those two methods are all that a policy of your own needs.
+///
+/// ```
+/// use weir_core::{Call, Duration, Guard, Instant, Policy, Rate, Reason, Rejection, TokenBucket, Verdict};
+///
+/// struct QuietAfter(Instant);
+///
+/// impl Policy for QuietAfter {
+///     type Claim = ();
+///
+///     fn check(&mut self, now: Instant, _: &Call) -> Verdict {
+///         if now < self.0 { Ok(Duration::ZERO) } else { Err(Rejection::new(Reason::SwitchedOff)) }
+///     }
+///
+///     fn commit(&mut self, _: Instant, _: &Call, _: Duration) -> Result<(), Rejection> {
+///         Ok(())
+///     }
+/// }
+///
+/// let mut guard = (TokenBucket::new(Rate::per_second(10), 5), QuietAfter(Instant::from_millis(500)));
+/// assert!(guard.admit(Instant::ZERO, &Call::new()).is_ok());
+/// assert_eq!(guard.admit(Instant::from_millis(500), &Call::new()).unwrap_err().policy(), 1);
+/// ```
+#[allow(unused_variables)]
+pub trait Policy {
+    /// What the policy must remember about an admitted call. It travels in the call's ticket.
+    type Claim: Copy;
+
+    /// Whether the policy needs [`Update::Ended`] and [`Update::Released`]. If no policy in a guard does,
+    /// dropping a permit takes no lock.
+    const FOLLOWS_CALLS: bool = true;
+
+    /// Says whether, and after what wait, the call could be admitted. It spends nothing.
+    fn check(&mut self, now: Instant, call: &Call<'_>) -> Verdict;
+
+    /// Admits a call that has just passed [`check`](Self::check), and that starts after `wait`.
+    /// This fails only where state is shared with others who may have got there first.
+    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<Self::Claim, Rejection>;
+
+    /// Checks and commits. Override it where one step is cheaper than two.
+    #[inline]
+    fn acquire(&mut self, now: Instant, call: &Call<'_>) -> Result<(Self::Claim, Duration), Rejection> {
+        let wait = self.check(now, call)?;
+        Ok((self.commit(now, call, wait)?, wait))
+    }
+
+    /// Says whether a call that was delayed may still start.
+    #[inline]
+    fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Self::Claim) -> Result<(), Rejection> {
+        Ok(())
+    }
+
+    /// Takes news about an admitted call.
+    #[inline]
+    fn update(&mut self, now: Instant, claim: &mut Self::Claim, update: Update) {}
+
+    /// Takes news about a call that holds no claim.
+    #[inline]
+    fn notice(&mut self, now: Instant, call: &Call<'_>, notice: Notice) {}
+
+    /// The terms on which this claim's call runs.
+    #[inline]
+    fn terms(&self, claim: &Self::Claim) -> Terms {
+        Terms::NONE
+    }
+
+    /// How long a whole [`Run`](crate::Run) of this call may take, retries included.
+    #[inline]
+    fn run_deadline(&self, call: &Call<'_>) -> Duration {
+        Duration::MAX
+    }
+
+    /// Grants a retry after the pause that it returns, or declines.
+    #[inline]
+    fn grant_retry(&mut self, now: Instant, call: &Call<'_>, request: &crate::RetryRequest) -> Option<Duration> {
+        None
+    }
+
+    /// The latest time that the policy has seen. An earlier one counts as this.
+    #[inline]
+    fn latest(&self) -> Instant {
+        Instant::ZERO
+    }
+
+    /// Whether the next admission (`None`) or the end of a call (`Some`) depends on the time.
+    /// Where it does not, a shared guard skips reading its clock.
+    #[inline]
+    fn needs_time(&self, ending: Option<Outcome>) -> bool {
+        true
+    }
+
+    /// Takes the oldest change of state that has not been reported yet.
+    #[inline]
+    fn poll_event(&mut self) -> Option<Event> {
+        None
+    }
+}
+
+/// Takes back a claim whose call will never start.
+pub(crate) fn withdraw<P: Policy + ?Sized>(policy: &mut P, now: Instant, claim: &mut P::Claim) {
+    for update in [Update::Refunded, Update::Ended(Outcome::Ignored, Duration::ZERO), Update::Released] {
+        policy.update(now, claim, update);
+    }
+}
+
+/// Passes the listed methods of [`Policy`] on to `self.inner`, for policies that wrap another.
+macro_rules! forward {
+    ($($method:ident),+) => { $($crate::policy::forward!(@ $method);)+ };
+    (@ recheck) => {
+        #[inline]
+        fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Self::Claim) -> Result<(), Rejection> {
+            self.inner.recheck(now, call, claim)
+        }
+    };
+    (@ notice) => {
+        #[inline]
+        fn notice(&mut self, now: Instant, call: &Call<'_>, notice: $crate::Notice) {
+            self.inner.notice(now, call, notice);
+        }
+    };
+    (@ terms) => {
+        #[inline]
+        fn terms(&self, claim: &Self::Claim) -> $crate::Terms {
+            self.inner.terms(claim)
+        }
+    };
+    (@ retries) => {
+        #[inline]
+        fn run_deadline(&self, call: &Call<'_>) -> Duration {
+            self.inner.run_deadline(call)
+        }
+
+        #[inline]
+        fn grant_retry(&mut self, now: Instant, call: &Call<'_>, request: &$crate::RetryRequest) -> Option<Duration> {
+            self.inner.grant_retry(now, call, request)
+        }
+    };
+    (@ latest) => {
+        #[inline]
+        fn latest(&self) -> Instant {
+            self.inner.latest()
+        }
+    };
+    (@ poll_event) => {
+        #[inline]
+        fn poll_event(&mut self) -> Option<$crate::Event> {
+            self.inner.poll_event()
+        }
+    };
+}
+
+/// Implements [`Persist`](crate::Persist) for a policy whose only lasting state is that of `self.inner`.
+macro_rules! forward_state {
+    ($wrapper:ty $(, $($parameters:tt)+)?) => {
+        impl<P: $crate::Persist $(, $($parameters)+)?> $crate::Persist for $wrapper {
+            fn write_state(&self, writer: &mut $crate::saved::Writer<'_>) {
+                self.inner.write_state(writer);
+            }
+
+            fn read_state(&mut self, reader: &mut $crate::saved::Reader<'_>) {
+                self.inner.read_state(reader);
+            }
+        }
+    };
+}
+
+pub(crate) use {forward, forward_state};

@@ -1,0 +1,97 @@
+//! Getting one call admitted, through whatever queueing and delay that takes.
+
+use crate::{Call, Guard, Instant, Policy, Reason, Rejection, Ticket, Waiter};
+
+/// How an [`Admission`] is getting on.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Progress<C> {
+    /// It is decided. An admitted call may start at once.
+    Ready(Result<Ticket<C>, Rejection>),
+    /// Poll again at this time, or sooner on the waiter's [`Change::Turn`](crate::Change::Turn).
+    /// [`Instant::MAX`] means only then. Polling early does no harm.
+    Wait(Instant),
+}
+
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+enum Stage<C> {
+    /// It holds nothing, and asks at this time.
+    Outside(Instant),
+    Queued,
+    Delayed(Ticket<C>),
+}
+
+/// The waiting that can come before a call starts, as a state machine: a place in a bulkhead's queue, a
+/// limiter's delay, and refusals that the call [waits out](Call::wait_up_to). The caller only sleeps.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Admission<'a, C> {
+    call: Call<'a>,
+    give_up_at: Instant,
+    stage: Stage<C>,
+}
+
+impl<'a, C: Copy> Admission<'a, C> {
+    /// Begins the wait for a call that arrives at `now`. It can queue only if it has a [`Waiter`].
+    pub fn new(now: Instant, call: Call<'a>) -> Self {
+        Self { call, give_up_at: now + call.max_wait, stage: Stage::Outside(now) }
+    }
+
+    /// Moves on as far as it can.
+    pub fn poll<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant) -> Progress<C> {
+        let decision = match self.stage {
+            Stage::Outside(at) if now < at => return Progress::Wait(at),
+            Stage::Delayed(ticket) if now < ticket.start() => return Progress::Wait(ticket.start()),
+            Stage::Delayed(mut ticket) => guard.wake(now, &self.call, &mut ticket).map(|()| ticket),
+            Stage::Outside(_) | Stage::Queued => match self.ask(guard, now) {
+                Ok(ticket) if !ticket.wait().is_zero() => return self.wait(Stage::Delayed(ticket), ticket.start()),
+                decision => decision,
+            },
+        };
+
+        if let Err(rejection) = decision {
+            let again_at = rejection.retry_after().map(|wait| now.max(guard.latest()) + wait);
+            if rejection.reason() == Reason::Queued {
+                return self.wait(Stage::Queued, again_at.unwrap_or(Instant::MAX));
+            }
+            if self.call.waiter.is_some() {
+                guard.leave_queue(now, &self.call);
+            }
+            if let Some(at) = again_at.filter(|at| self.call.waits_out_refusals && *at <= self.give_up_at) {
+                return self.wait(Stage::Outside(at), at);
+            }
+        }
+        self.stage = Stage::Outside(Instant::MAX);
+        Progress::Ready(decision)
+    }
+
+    fn ask<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant) -> Result<Ticket<C>, Rejection> {
+        if self.give_up_at != Instant::MAX {
+            self.call.max_wait = self.give_up_at - now;
+        }
+        if matches!(self.stage, Stage::Outside(_)) {
+            self.call.waiter = self.call.waiter.map(|waiter| Waiter::new(waiter.id, now));
+        }
+        guard.admit(now, &self.call)
+    }
+
+    fn wait(&mut self, stage: Stage<C>, until: Instant) -> Progress<C> {
+        self.stage = stage;
+        Progress::Wait(until)
+    }
+
+    /// Whether it is waiting for its turn, as opposed to a time.
+    pub const fn is_queued(&self) -> bool {
+        matches!(self.stage, Stage::Queued)
+    }
+
+    /// Gives up, and gives back its place or its reservation. Once it is ready, this does nothing.
+    pub fn cancel<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant) {
+        match core::mem::replace(&mut self.stage, Stage::Outside(Instant::MAX)) {
+            Stage::Outside(_) => {}
+            Stage::Queued => guard.leave_queue(now, &self.call),
+            Stage::Delayed(mut ticket) => guard.withdraw(now, &mut ticket),
+        }
+    }
+}

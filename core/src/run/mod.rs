@@ -1,0 +1,204 @@
+//! One call from start to finish. From the outside in: fallback, retry, guard, timeout, call.
+
+pub(crate) mod admission;
+pub(crate) mod fault;
+pub(crate) mod retry;
+pub(crate) mod timeout;
+
+use self::admission::{Admission, Progress};
+use self::fault::{Cause, Report};
+use crate::{Call, Duration, Guard, Instant, Notice, Outcome, Policy, Reason, RetryRequest, Ticket};
+
+/// What to do next in a [`Run`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Step {
+    /// Sleep until then, or until the waiter's [`Change::Turn`](crate::Change::Turn). Waking early does no harm.
+    Wait(Instant),
+    /// A retry or a probe is next. Put things right first, if you can: unstick the bus, reconnect.
+    Recover,
+    /// Make the call. Then [`report`](Run::report) how it went, or [`time_out`](Run::time_out) at this deadline.
+    Call(Instant),
+    /// The run has failed. Answer with a fallback if there is one, and say so with [`fell_back`](Run::fell_back).
+    FallBack(Cause),
+    /// The run is over. With `Ok`, its result is that of the last call. With `Err`, no fallback may be used.
+    Done(Result<(), Cause>),
+}
+
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+enum Stage<'a, C> {
+    /// The next attempt asks for admission at this time.
+    Pausing(Instant),
+    Admitting(Admission<'a, C>),
+    Recovering(Ticket<C>),
+    Calling(Ticket<C>, Instant),
+    Over(Step),
+}
+
+/// Retry, timeout and fallback as one state machine. It says what to do, and is told how that went, so
+/// blocking code, async code and JavaScript all behave alike.
+///
+/// Put a [`Retry`](crate::Retry) and a [`Timeout`](crate::Timeout) in the guard's tuple to have them.
+///
+/// ```
+/// use weir_core::{Call, Cause, Instant, Outcome, Retry, Run, Share, Step};
+///
+/// let mut guard = Retry::new(2).jitter(Share::percent(0));
+/// let mut run = Run::new(&guard, Instant::ZERO, Call::new());
+///
+/// assert_eq!(run.step(&mut guard, Instant::ZERO), Step::Call(Instant::MAX));
+/// run.report(&mut guard, Instant::ZERO, Outcome::Failure);
+///
+/// let later = Instant::from_millis(100);
+/// assert_eq!(run.step(&mut guard, Instant::ZERO), Step::Wait(later));
+/// assert_eq!(run.step(&mut guard, later), Step::Recover);
+/// assert_eq!(run.step(&mut guard, later), Step::Call(Instant::MAX));
+/// run.report(&mut guard, later, Outcome::Failure);
+/// assert_eq!(run.step(&mut guard, later), Step::FallBack(Cause::Failed));
+/// ```
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Run<'a, C> {
+    call: Call<'a>,
+    deadline: Instant,
+    attempts: u32,
+    stage: Stage<'a, C>,
+}
+
+impl<'a, C: Copy> Run<'a, C> {
+    /// Begins a run of this call. It can queue at a bulkhead only if it has a [`Waiter`](crate::Waiter).
+    pub fn new<P: Policy<Claim = C>>(guard: &P, now: Instant, call: Call<'a>) -> Self {
+        let deadline = now.max(guard.latest()) + guard.run_deadline(&call);
+        Self { call, deadline, attempts: 0, stage: Stage::Pausing(now) }
+    }
+
+    /// How many attempts have begun, refused ones included.
+    pub const fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// Says what to do next.
+    pub fn step<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant) -> Step {
+        if let Stage::Pausing(until) = self.stage {
+            if now < until {
+                return Step::Wait(until);
+            }
+            let time_left = if self.deadline == Instant::MAX { Duration::MAX } else { self.deadline - now };
+            let call = Call { is_retry: self.attempts > 0, max_wait: self.call.max_wait.min(time_left), ..self.call };
+            self.attempts = self.attempts.saturating_add(1);
+            self.stage = Stage::Admitting(Admission::new(now, call));
+        }
+        match &mut self.stage {
+            Stage::Admitting(admission) => match admission.poll(guard, now) {
+                Progress::Wait(until) => return Step::Wait(until),
+                Progress::Ready(Ok(ticket)) if self.attempts > 1 || guard.terms(&ticket.claim).is_probe => {
+                    self.stage = Stage::Recovering(ticket);
+                }
+                Progress::Ready(Ok(ticket)) => self.begin_call(guard, now, ticket),
+                Progress::Ready(Err(rejection)) => {
+                    self.retry_or_end(guard, now, Cause::Refused(rejection), rejection.retry_after().unwrap_or_default());
+                }
+            },
+            &mut Stage::Recovering(ticket) => self.begin_call(guard, now, ticket),
+            _ => {}
+        }
+        match self.stage {
+            Stage::Pausing(until) => Step::Wait(until),
+            Stage::Admitting(_) => Step::Wait(now),
+            Stage::Recovering(_) => Step::Recover,
+            Stage::Calling(_, deadline) => Step::Call(deadline),
+            Stage::Over(step) => step,
+        }
+    }
+
+    /// A call that would start with no time left is not made, so that it is not held against the other side.
+    fn begin_call<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant, mut ticket: Ticket<C>) {
+        ticket.start = ticket.start.max(now);
+        self.stage = if ticket.start >= self.deadline && self.deadline != Instant::MAX {
+            guard.withdraw(now, &mut ticket);
+            Stage::Over(Step::FallBack(Cause::TimedOut))
+        } else {
+            Stage::Calling(ticket, self.deadline.min(ticket.start + guard.terms(&ticket.claim).timeout))
+        };
+    }
+
+    fn retry_or_end<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant, cause: Cause, retry_after: Duration) {
+        let now = now.max(guard.latest());
+        let request = RetryRequest { attempts: self.attempts, cause, retry_after, time_left: self.deadline - now };
+        self.stage = match (guard.grant_retry(now, &self.call, &request), cause) {
+            (Some(pause), _) => Stage::Pausing(now + pause),
+            (None, Cause::Refused(no)) if no.reason() == Reason::Denied => Stage::Over(Step::Done(Err(cause))),
+            (None, _) => Stage::Over(Step::FallBack(cause)),
+        };
+    }
+
+    /// The ticket of the call that is being made, so that it can be settled or renewed.
+    pub const fn ticket(&mut self) -> Option<&mut Ticket<C>> {
+        match &mut self.stage {
+            Stage::Recovering(ticket) | Stage::Calling(ticket, _) => Some(ticket),
+            _ => None,
+        }
+    }
+
+    /// Says how the call went, and frees its slots. A failed recovery can be reported as the attempt's failure.
+    pub fn report<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant, report: impl Into<Report>) {
+        let Report { outcome, is_retriable, retry_after } = report.into();
+        let is_late = matches!(self.stage, Stage::Calling(_, deadline) if now >= deadline);
+        let Some(ticket) = self.ticket() else { return };
+        guard.finish(now, ticket, outcome);
+        if !retry_after.is_zero() {
+            guard.notice(now, &self.call, Notice::Pause(retry_after));
+        }
+
+        let cause = if is_late { Cause::TimedOut } else { Cause::Failed };
+        match outcome {
+            Outcome::Failure if is_retriable => self.retry_or_end(guard, now, cause, retry_after),
+            Outcome::Failure => self.stage = Stage::Over(Step::FallBack(cause)),
+            _ => self.stage = Stage::Over(Step::Done(Ok(()))),
+        }
+    }
+
+    /// Says that the deadline came first, which is a failure. The work may still be running, so its slots are
+    /// not freed: [`release`](Guard::release) the returned ticket when it has stopped.
+    #[must_use = "the call holds its slots until this ticket is released"]
+    pub fn time_out<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant, is_retriable: bool) -> Option<Ticket<C>> {
+        let mut ticket = *self.ticket()?;
+        guard.record(now, &mut ticket, Outcome::Failure);
+        self.stage = Stage::Over(Step::FallBack(Cause::TimedOut));
+        if is_retriable {
+            self.retry_or_end(guard, now, Cause::TimedOut, Duration::ZERO);
+        }
+        Some(ticket)
+    }
+
+    /// Counts the fallback that answered.
+    pub fn fell_back<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant) {
+        if let Stage::Over(Step::FallBack(cause)) = self.stage {
+            guard.notice(now, &self.call, Notice::FellBack(cause));
+            self.stage = Stage::Over(Step::Done(Err(cause)));
+        }
+    }
+
+    /// Gives up at any point, and gives back whatever the run holds.
+    pub fn cancel<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant) {
+        match &mut self.stage {
+            Stage::Over(_) => return,
+            Stage::Pausing(_) => {}
+            Stage::Admitting(admission) => admission.cancel(guard, now),
+            Stage::Recovering(ticket) => guard.withdraw(now, ticket),
+            Stage::Calling(ticket, _) => guard.finish(now, ticket, Outcome::Cancelled),
+        }
+        self.stage = Stage::Over(Step::Done(Ok(())));
+    }
+
+    /// Whether it is waiting for its turn in a queue, as opposed to a time.
+    pub const fn is_queued(&self) -> bool {
+        matches!(&self.stage, Stage::Admitting(admission) if admission.is_queued())
+    }
+
+    /// Whether it holds nothing that [`cancel`](Self::cancel) would give back.
+    pub const fn is_over(&self) -> bool {
+        matches!(self.stage, Stage::Over(_))
+    }
+}

@@ -1,0 +1,45 @@
+//! The timeout.
+
+use crate::{Call, Duration, Instant, Persist, Policy, Rejection, Terms, Verdict};
+
+/// Gives each call a deadline, counted from its start. A call that is cut short there has failed.
+///
+/// The core runs no timer: a [`Run`](crate::Run) names the deadline, and whoever makes the call keeps it.
+/// A blocking call cannot be cut short, so one that succeeds late is a success, and perhaps a slow one.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Timeout(Duration);
+
+impl Timeout {
+    /// Each call may take this long.
+    ///
+    /// # Panics
+    /// If that is zero or over 3,000 days.
+    pub const fn new(timeout: Duration) -> Self {
+        assert!(timeout.is_setting(), "timeout must be from 1us to 3000d");
+        Self(timeout)
+    }
+}
+
+impl Policy for Timeout {
+    type Claim = ();
+
+    const FOLLOWS_CALLS: bool = false;
+
+    #[inline]
+    fn check(&mut self, _: Instant, _: &Call<'_>) -> Verdict {
+        Ok(Duration::ZERO)
+    }
+
+    #[inline]
+    fn commit(&mut self, _: Instant, _: &Call<'_>, _: Duration) -> Result<(), Rejection> {
+        Ok(())
+    }
+
+    #[inline]
+    fn terms(&self, (): &()) -> Terms {
+        Terms { timeout: self.0, ..Terms::NONE }
+    }
+}
+
+impl Persist for Timeout {}

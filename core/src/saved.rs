@@ -1,0 +1,269 @@
+//! State as versioned bytes, to outlive a reset, deep sleep or restart.
+//!
+//! The bytes are a header, one record for each policy or cell, and a CRC-32 of all that. A record holds the
+//! settings as well as the state, so it can be carried over to other settings by the same conversion that
+//! a live change of rules uses.
+
+use core::fmt;
+
+use bytemuck::{Pod, Zeroable, bytes_of};
+
+use crate::{Duration, Instant};
+
+/// "WEIR" in little-endian order. A big-endian host sees another number, and refuses the bytes.
+const MAGIC: u32 = 0x5249_4557;
+/// The version of every stored layout: saved bytes, and the cells of a shared store.
+pub(crate) const FORMAT: u16 = 1;
+/// Without a table, to spare a kilobyte of flash.
+const CRC: crc::Crc<u32, crc::NoTable> = crc::Crc::<u32, crc::NoTable>::new(&crc::CRC_32_ISO_HDLC);
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Header {
+    magic: u32,
+    format: u16,
+    reserved: u16,
+    /// Of the records, so that the bytes may be followed by the rest of a flash page.
+    length: u64,
+    saved_at: Instant,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct RecordHeader {
+    /// Zero in a static guard, whose records are known by kind and order.
+    id: u64,
+    length: u32,
+    kind: u32,
+}
+
+/// What a record or cell holds. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Limit = 0,
+    Table = 1,
+    Breaker = 2,
+    Retry = 3,
+    Switch = 4,
+    Queue = 5,
+    Resource = 6,
+    System = 7,
+}
+
+/// The buffer is too small to save into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct SaveError {
+    needed: usize,
+}
+
+impl SaveError {
+    /// How many bytes are needed.
+    pub const fn needed(&self) -> usize {
+        self.needed
+    }
+}
+
+impl fmt::Display for SaveError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "the saved state needs a buffer of {} bytes", self.needed)
+    }
+}
+
+impl core::error::Error for SaveError {}
+
+/// The bytes cannot be restored. Nothing was changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum RestoreError {
+    /// They are not saved state at all, as on a device's first boot.
+    NotSavedState,
+    /// They were cut short or changed.
+    Corrupt,
+    /// They are in this format version, which a later release wrote.
+    UnknownVersion(u16),
+}
+
+impl fmt::Display for RestoreError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotSavedState => out.write_str("these bytes are not Weir's saved state"),
+            Self::Corrupt => out.write_str("the saved state was cut short or changed"),
+            Self::UnknownVersion(version) => {
+                write!(out, "the saved state is in format {version}, and this release reads format {FORMAT}")
+            }
+        }
+    }
+}
+
+impl core::error::Error for RestoreError {}
+
+/// The instant at which state is carried over, on the clock that it comes from and on the one it goes to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Handover {
+    pub then: Instant,
+    pub now: Instant,
+    /// Whether the calls that were in flight are gone, as after a restart.
+    pub is_restart: bool,
+}
+
+impl Handover {
+    pub fn reload(now: Instant) -> Self {
+        Self { then: now, now, is_restart: false }
+    }
+
+    /// The handover for old state that has seen `seen`, which may be later than `then`.
+    pub fn not_before(self, seen: Instant) -> Self {
+        Self { then: self.then.max(seen), now: self.now + (seen - self.then), ..self }
+    }
+
+    /// An instant that was still to come, on the new clock. One that has passed becomes `now`.
+    pub fn carry(self, instant: Instant) -> Instant {
+        self.now + (instant - self.then)
+    }
+}
+
+/// Old state, read from bytes of any alignment.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bytes<'a>(pub &'a [u8]);
+
+impl<'a> Bytes<'a> {
+    pub fn take(&mut self, length: usize) -> Option<Bytes<'a>> {
+        let (taken, rest) = self.0.split_at_checked(length)?;
+        self.0 = rest;
+        Some(Bytes(taken))
+    }
+
+    pub fn read<T: Pod>(&mut self) -> Option<T> {
+        bytemuck::try_pod_read_unaligned(self.take(size_of::<T>())?.0).ok()
+    }
+
+    /// Item `index`, where the bytes are an array.
+    pub fn at<T: Pod>(mut self, index: usize) -> Option<T> {
+        self.take(index.checked_mul(size_of::<T>())?)?;
+        self.read()
+    }
+}
+
+/// Collects records. Pass it on to the policies that yours contains.
+#[derive(Debug)]
+pub struct Writer<'a> {
+    buffer: &'a mut [u8],
+    /// Goes on counting past the end of the buffer.
+    length: usize,
+}
+
+impl Writer<'_> {
+    fn put(&mut self, bytes: &[u8]) {
+        let room = self.buffer.get_mut(self.length..).unwrap_or_default();
+        room.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+        self.length = self.length.saturating_add(bytes.len());
+    }
+
+    pub(crate) fn record(&mut self, kind: Kind, id: u64, parts: &[&[u8]]) {
+        let length = parts.iter().fold(0u32, |sum, part| sum.saturating_add(part.len() as u32));
+        self.put(bytes_of(&RecordHeader { id, length, kind: kind as u32 }));
+        parts.iter().for_each(|part| self.put(part));
+    }
+}
+
+/// Hands out records. Pass it on to the policies that yours contains.
+#[derive(Debug)]
+pub struct Reader<'a> {
+    records: Bytes<'a>,
+    /// How many records of each kind have been handed out.
+    taken: [u8; Kind::System as usize + 1],
+    pub(crate) handover: Handover,
+}
+
+impl<'a> Reader<'a> {
+    /// Each record's kind, id and body.
+    pub(crate) fn records(&self) -> impl Iterator<Item = (u32, u64, Bytes<'a>)> + use<'a> {
+        let mut rest = self.records;
+        core::iter::from_fn(move || {
+            let header: RecordHeader = rest.read()?;
+            Some((header.kind, header.id, rest.take(header.length as usize)?))
+        })
+    }
+
+    pub(crate) fn next(&mut self, kind: Kind) -> Option<Bytes<'a>> {
+        let mut of_kind = self.records().filter(|record| record.0 == kind as u32);
+        let taken = self.taken.get_mut(kind as usize)?;
+        let (_, _, body) = of_kind.nth((*taken).into())?;
+        *taken = taken.saturating_add(1);
+        Some(body)
+    }
+}
+
+/// State that can be saved to bytes and restored.
+///
+/// The settings in force when restoring win, and the state is carried over to them. Within a tuple, a
+/// policy is known by its kind and its order among those of that kind. Calls in flight are not saved.
+///
+/// ```
+/// use weir_core::{Duration, Instant, Persist, Rate, TokenBucket};
+///
+/// let mut before = TokenBucket::new(Rate::per_minute(1), 3);
+/// before.try_acquire(Instant::from_millis(5_000), 3)?;
+/// let mut page = [0; 128];
+/// before.save(Instant::from_millis(5_000), &mut page)?;
+///
+/// // After a minute asleep, the clock starts again from zero.
+/// let mut after = TokenBucket::new(Rate::per_minute(1), 3);
+/// after.restore(Instant::ZERO, Duration::from_secs(60), &page)?;
+/// assert_eq!(after.usage(Instant::ZERO).remaining(), 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[allow(unused_variables)]
+pub trait Persist {
+    /// Writes this policy's records. A policy with nothing to save keeps the default.
+    fn write_state(&self, writer: &mut Writer<'_>) {}
+
+    /// Reads what [`write_state`](Self::write_state) wrote.
+    fn read_state(&mut self, reader: &mut Reader<'_>) {}
+
+    /// How many bytes [`save`](Self::save) needs. It changes only with the settings.
+    fn saved_len(&self) -> usize {
+        self.save(Instant::ZERO, &mut []).unwrap_or_else(|error| error.needed)
+    }
+
+    /// Saves the state into `buffer`, and returns how many bytes it used.
+    fn save(&self, now: Instant, buffer: &mut [u8]) -> Result<usize, SaveError> {
+        let mut writer = Writer { buffer, length: size_of::<Header>() };
+        self.write_state(&mut writer);
+
+        let end = core::mem::take(&mut writer.length);
+        let length = end.saturating_sub(size_of::<Header>()) as u64;
+        writer.put(bytes_of(&Header { magic: MAGIC, format: FORMAT, reserved: 0, length, saved_at: now }));
+        let checksum = CRC.checksum(writer.buffer.get(..end).unwrap_or_default());
+        writer.length = end;
+        writer.put(bytes_of(&checksum));
+
+        let needed = writer.length;
+        if needed <= writer.buffer.len() { Ok(needed) } else { Err(SaveError { needed }) }
+    }
+
+    /// Restores state that was saved `elapsed` ago. The clock may have started again since.
+    /// Whatever follows the saved state in `bytes` is ignored.
+    fn restore(&mut self, now: Instant, elapsed: Duration, bytes: &[u8]) -> Result<(), RestoreError> {
+        let mut rest = Bytes(bytes);
+        if Bytes(bytes).read() != Some(MAGIC) {
+            return Err(RestoreError::NotSavedState);
+        }
+        let header: Header = rest.read().ok_or(RestoreError::Corrupt)?;
+        let length = usize::try_from(header.length).ok();
+        let records = length.and_then(|length| rest.take(length)).ok_or(RestoreError::Corrupt)?;
+        let covered = bytes.get(..size_of::<Header>().saturating_add(records.0.len())).unwrap_or_default();
+        if rest.read() != Some(CRC.checksum(covered)) {
+            return Err(RestoreError::Corrupt);
+        }
+        if header.format != FORMAT {
+            return Err(RestoreError::UnknownVersion(header.format));
+        }
+
+        let handover = Handover { then: header.saved_at + elapsed, now, is_restart: true };
+        self.read_state(&mut Reader { records, taken: [0; _], handover });
+        Ok(())
+    }
+}

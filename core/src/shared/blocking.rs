@@ -1,0 +1,184 @@
+//! Sharing between threads, and the calls that block one.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use super::lock::Lock;
+use super::{Listener, Locked, constructors};
+use crate::{
+    Admission, Call, Cause, ConstClock, Fault, Instant, Lease, Lender, Outcome, Permit, Policy, Progress, Rejection, Run,
+    RunError, Sleep, StdClock, Step, Waiter,
+};
+
+/// A guard that threads can share and wait on, behind a mutex.
+///
+/// ```
+/// use weir_core::{Call, CountBreaker, Duration, Retry, Threaded, Timeout};
+///
+/// # fn fetch_price(_: Duration) -> Result<u32, std::io::Error> { Err(std::io::ErrorKind::TimedOut.into()) }
+/// static PRICES: Threaded<(Retry, CountBreaker<20>, Timeout)> = Threaded::new((
+///     Retry::new(3).backoff(Duration::from_millis(10)),
+///     CountBreaker::new(),
+///     Timeout::new(Duration::from_secs(2)),
+/// ));
+///
+/// let price = PRICES.run_or(Call::new(), |attempt| Ok(fetch_price(attempt.time_left())?), |_| Some(250));
+/// assert_eq!(price.unwrap(), 250);
+/// ```
+pub type Threaded<P, C = StdClock, O = ()> = Locked<ThreadLock<P>, C, O>;
+
+constructors!(ThreadLock, policy => ThreadLock { value: Mutex::new(policy), turns: Mutex::new(0), next_turn: Condvar::new() });
+
+/// A mutex, and a place for queued threads to wait.
+#[derive(Debug)]
+pub struct ThreadLock<T> {
+    value: Mutex<T>,
+    /// Counts the turns given, so that one given just before a thread waits is not missed.
+    turns: Mutex<u64>,
+    next_turn: Condvar,
+}
+
+/// Decisions never panic, so a poisoned lock still holds sound state.
+#[inline]
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl<T> Lock for ThreadLock<T> {
+    type Value = T;
+
+    const WAKES: bool = true;
+
+    #[inline]
+    fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> Option<R> {
+        Some(action(&mut locked(&self.value)))
+    }
+
+    fn wake(&self, _: Option<u64>) {
+        *locked(&self.turns) += 1;
+        self.next_turn.notify_all();
+    }
+}
+
+/// What [`Threaded::run`](Locked::run) tells the work about one attempt.
+#[derive(Clone, Copy, Debug)]
+pub struct Attempt {
+    number: u32,
+    time_left: crate::Duration,
+    should_recover: bool,
+}
+
+impl Attempt {
+    /// Which attempt this is, from 1.
+    pub const fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// How long it may take, or [`Duration::MAX`](crate::Duration::MAX). A thread cannot be cut short from
+    /// outside, so pass this on as the socket's timeout.
+    pub const fn time_left(&self) -> crate::Duration {
+        self.time_left
+    }
+
+    /// Whether it is a retry or a probe, and so a good moment to reconnect.
+    pub const fn should_recover(&self) -> bool {
+        self.should_recover
+    }
+}
+
+/// Cancels a run if its work panics.
+struct Running<'a, 'c, P: Policy, C: Sleep, O: Listener> {
+    guard: &'a Threaded<P, C, O>,
+    run: Run<'c, P::Claim>,
+}
+
+impl<P: Policy, C: Sleep, O: Listener> Drop for Running<'_, '_, P, C, O> {
+    fn drop(&mut self) {
+        if !self.run.is_over() {
+            self.guard.with(|policy, now| self.run.cancel(policy, now));
+        }
+    }
+}
+
+fn with_waiter(call: Call<'_>) -> Call<'_> {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+    call.waiter(Waiter::new(NEXT_ID.fetch_add(1, Ordering::Relaxed), Instant::ZERO))
+}
+
+impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
+    fn turns(&self) -> u64 {
+        *locked(&self.lock.turns)
+    }
+
+    /// Sleeps until then or, if it is queued, until there has been a turn since `turns` was read.
+    fn wait(&self, until: Instant, is_queued: bool, turns: u64) {
+        if is_queued {
+            let timeout = (until - self.clock.now()).into();
+            drop(self.lock.next_turn.wait_timeout_while(locked(&self.lock.turns), timeout, |given| *given == turns));
+        } else {
+            self.clock.sleep_until(until);
+        }
+    }
+
+    /// Blocks while the call is queued or delayed, and then admits or refuses it.
+    /// With [`Call::wait_up_to`], it waits out refusals too.
+    pub fn admit(&self, call: Call<'_>) -> Result<Permit<'_, Self>, Rejection> {
+        let mut admission = Admission::new(self.clock.now(), with_waiter(call));
+        loop {
+            let turns = self.turns();
+            match self.with(|policy, now| admission.poll(policy, now)) {
+                Progress::Ready(decision) => return decision.map(|ticket| Permit::new(self, ticket)),
+                Progress::Wait(until) => self.wait(until, admission.is_queued(), turns),
+            }
+        }
+    }
+
+    /// Like [`admit`](Self::admit), and borrows a thing from the guard's [`Pool`](crate::Pool).
+    pub fn lease(&self, call: Call<'_>) -> Result<Lease<'_, Self>, Rejection>
+    where
+        P: Lender,
+    {
+        self.admit(call)?.into_lease()
+    }
+
+    /// Does `work` under the guard, with its retries and deadlines.
+    pub fn run<T, E>(&self, call: Call<'_>, work: impl FnMut(Attempt) -> Result<T, Fault<E>>) -> Result<T, RunError<E>> {
+        self.run_or(call, work, |_| None)
+    }
+
+    /// Like [`run`](Self::run), but if the call is refused or fails, `fallback` may answer for it.
+    pub fn run_or<T, E>(
+        &self,
+        call: Call<'_>,
+        mut work: impl FnMut(Attempt) -> Result<T, Fault<E>>,
+        fallback: impl FnOnce(&RunError<E>) -> Option<T>,
+    ) -> Result<T, RunError<E>> {
+        let mut running = Running { guard: self, run: self.with(|policy, now| Run::new(policy, now, with_waiter(call))) };
+        let run = &mut running.run;
+        let (mut last_error, mut should_recover) = (None, false);
+        loop {
+            let turns = self.turns();
+            match self.with(|policy, now| (run.step(policy, now), now)) {
+                (Step::Wait(until), _) => self.wait(until, run.is_queued(), turns),
+                (Step::Recover, _) => should_recover = true,
+                (Step::Call(deadline), now) => {
+                    let time_left = if deadline == Instant::MAX { crate::Duration::MAX } else { deadline - now };
+                    let result = work(Attempt { number: run.attempts(), time_left, should_recover });
+                    let report = result.as_ref().map_or_else(Into::into, |_| crate::Report::from(Outcome::Success));
+                    self.with(|policy, now| run.report(policy, now, report));
+                    match result {
+                        Ok(value) => return Ok(value),
+                        Err(fault) => last_error = Some(fault.into_error()),
+                    }
+                }
+                (Step::FallBack(cause), _) => {
+                    let error = RunError::new(cause, last_error);
+                    let value = fallback(&error).ok_or(error)?;
+                    self.with(|policy, now| run.fell_back(policy, now));
+                    return Ok(value);
+                }
+                (Step::Done(end), _) => return Err(RunError::new(end.err().unwrap_or(Cause::Failed), last_error)),
+            }
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! A guard with a clock and a lock, for use through a shared reference.
+
+#[cfg(feature = "std")]
+pub(crate) mod blocking;
+pub(crate) mod lock;
+pub(crate) mod permit;
+
+use core::cell::RefCell;
+
+use self::lock::{Lock, NoLock, SectionLock};
+use self::permit::{Lease, Permit};
+use crate::{Call, Change, Clock, ConstClock, Duration, Event, Guard, Instant, Lender, Policy, Rejection};
+
+/// Is told of each change of state, outside the lock, by whichever caller brought it about.
+/// Any `Fn(Event)` is one, and `()` is none.
+pub trait Listener {
+    /// Whether there is anyone to tell.
+    const LISTENS: bool = true;
+
+    /// Takes an event.
+    fn on_event(&self, event: Event);
+}
+
+impl Listener for () {
+    const LISTENS: bool = false;
+
+    fn on_event(&self, _: Event) {}
+}
+
+impl<F: Fn(Event)> Listener for F {
+    fn on_event(&self, event: Event) {
+        self(event);
+    }
+}
+
+/// A guard that tasks, interrupts and cores can share, behind a critical section.
+///
+/// ```
+/// use weir_core::{Bulkhead, CountBreaker, Instant, Shared};
+///
+/// # fn uptime() -> Instant { Instant::ZERO }
+/// # fn read_bus() -> Result<u16, ()> { Ok(21) }
+/// static SENSOR: Shared<(CountBreaker<16>, Bulkhead), fn() -> Instant> =
+///     Shared::with_clock((CountBreaker::new(), Bulkhead::new(1)), uptime);
+///
+/// let permit = SENSOR.try_acquire()?;
+/// let reading = read_bus();
+/// permit.record(&reading);
+/// # Ok::<(), weir_core::Rejection>(())
+/// ```
+pub type Shared<P, C, O = ()> = Locked<SectionLock<P>, C, O>;
+
+/// A guard with no lock, for one thread with no interrupts.
+pub type Local<P, C, O = ()> = Locked<NoLock<P>, C, O>;
+
+/// Defines the constructors for one kind of lock. A `const fn` cannot call a trait's.
+macro_rules! constructors {
+    ($lock:ident, $policy:ident => $locked:expr) => {
+        impl<P, C: ConstClock> Locked<$lock<P>, C> {
+            /// Shares a policy, or a tuple of them.
+            pub const fn new(policy: P) -> Self {
+                Self::with_clock(policy, C::NEW)
+            }
+        }
+
+        impl<P, C> Locked<$lock<P>, C> {
+            /// Shares a policy, or a tuple of them, on this clock.
+            pub const fn with_clock(policy: P, clock: C) -> Self {
+                Self::with_listener(policy, clock, ())
+            }
+        }
+
+        impl<P, C, O> Locked<$lock<P>, C, O> {
+            /// Shares a policy, or a tuple of them, on this clock, and tells `listener` of its changes of state.
+            pub const fn with_listener($policy: P, clock: C, listener: O) -> Self {
+                Self::from_parts($locked, clock, listener)
+            }
+        }
+    };
+}
+
+#[cfg(feature = "std")]
+use constructors;
+
+constructors!(SectionLock, policy => SectionLock::new(policy));
+constructors!(NoLock, policy => NoLock(RefCell::new(policy)));
+
+/// A guard behind a lock, with its clock and its listener. Name one through its alias: [`Shared`], [`Local`],
+/// or `Threaded` with the `std` feature.
+#[derive(Debug)]
+pub struct Locked<L, C, O = ()> {
+    lock: L,
+    clock: C,
+    listener: O,
+}
+
+impl<L, C, O> Locked<L, C, O> {
+    /// A guard behind a lock of your own.
+    pub const fn from_parts(lock: L, clock: C, listener: O) -> Self {
+        Self { lock, clock, listener }
+    }
+
+    /// Its clock.
+    pub const fn clock(&self) -> &C {
+        &self.clock
+    }
+
+    /// Its lock.
+    pub const fn lock(&self) -> &L {
+        &self.lock
+    }
+}
+
+/// What a [`Permit`] needs of the guard that gave it.
+pub trait Keeper {
+    /// The guard's policy.
+    type Policy: Policy;
+
+    /// Runs `action` under the lock, with the time if `needs_time` says so, and then delivers any events.
+    fn enter<T>(
+        &self,
+        needs_time: impl FnOnce(&Self::Policy) -> bool,
+        action: impl FnOnce(&mut Self::Policy, Option<Instant>) -> T,
+    ) -> Option<T>;
+
+    /// Like [`enter`](Self::enter), always with the time.
+    #[inline]
+    fn enter_timed<T>(&self, action: impl FnOnce(&mut Self::Policy, Instant) -> T) -> Option<T> {
+        self.enter(|_| true, |policy, now| action(policy, now.unwrap_or_default()))
+    }
+}
+
+impl<P: Policy, L: Lock<Value = P>, C: Clock, O: Listener> Keeper for Locked<L, C, O> {
+    type Policy = P;
+
+    #[inline]
+    fn enter<T>(&self, needs_time: impl FnOnce(&P) -> bool, action: impl FnOnce(&mut P, Option<Instant>) -> T) -> Option<T> {
+        let mut event = None;
+        let result = self.lock.with(|policy| {
+            let result = action(policy, needs_time(policy).then(|| self.clock.now()));
+            if L::WAKES || O::LISTENS {
+                event = policy.poll_event();
+            }
+            result
+        });
+        if let Some(event) = event {
+            self.deliver(event);
+        }
+        result
+    }
+}
+
+impl<P: Policy, L: Lock<Value = P>, C: Clock, O: Listener> Locked<L, C, O> {
+    #[cold]
+    fn deliver(&self, first: Event) {
+        for event in core::iter::successors(Some(first), |_| self.lock.with(P::poll_event).flatten()) {
+            match event.change() {
+                Change::Turn(waiter) if L::WAKES => self.lock.wake(Some(waiter)),
+                Change::Reloaded => {
+                    self.lock.wake(None);
+                    self.listener.on_event(event);
+                }
+                _ => self.listener.on_event(event),
+            }
+        }
+    }
+
+    /// Admits a call of cost 1 if it can start at once.
+    #[inline]
+    pub fn try_acquire(&self) -> Result<Permit<'_, Self>, Rejection> {
+        self.try_admit(Call::new())
+    }
+
+    /// Admits this call if it can start at once.
+    #[inline]
+    pub fn try_admit(&self, call: Call<'_>) -> Result<Permit<'_, Self>, Rejection> {
+        let call = Call { max_wait: Duration::ZERO, waiter: None, ..call };
+        let admit = |policy: &mut P, now: Option<Instant>| {
+            let mut ticket = policy.admit(now.unwrap_or_default(), &call)?;
+            if now.is_none() {
+                // Should new settings ask for its latency after all, that comes out as zero.
+                ticket.start = Instant::MAX;
+            }
+            Ok(ticket)
+        };
+        let ticket = self.enter(|policy| policy.needs_time(None), admit).unwrap_or(Err(Rejection::CONTENDED))?;
+        Ok(Permit::new(self, ticket))
+    }
+
+    /// Borrows a thing from the guard's [`Pool`](crate::Pool), if one can be had at once.
+    pub fn try_lease(&self) -> Result<Lease<'_, Self>, Rejection>
+    where
+        P: Lender,
+    {
+        self.try_acquire()?.into_lease()
+    }
+
+    /// Runs `action` on the policy under the lock, with the time. Use it to read statistics, move a switch,
+    /// feed a gauge, reconfigure, save or restore.
+    ///
+    /// # Panics
+    /// If it is called from inside itself. (Behind a mutex, that may deadlock instead.)
+    pub fn with<T>(&self, action: impl FnOnce(&mut P, Instant) -> T) -> T {
+        self.enter_timed(action).expect("a shared guard was entered from inside its own lock")
+    }
+}
+
+#[cfg(feature = "defmt")]
+impl<L: Lock<Value: defmt::Format + Clone>, C, O> defmt::Format for Locked<L, C, O> {
+    fn format(&self, out: defmt::Formatter<'_>) {
+        // A copy, so that logging happens outside the lock.
+        defmt::write!(out, "{}", self.lock.with(|policy| policy.clone()));
+    }
+}

@@ -1,0 +1,245 @@
+//! Counting what happens to a resource's calls.
+
+use crate::math::bump;
+use crate::policy::{forward, forward_state};
+use crate::{Call, Cause, Duration, Instant, Notice, Outcome, Policy, Reason, Rejection, Update, Verdict};
+
+const REASONS: usize = Reason::REFUSALS.len();
+/// Bucket `i` holds latencies up to 2^`i` microseconds. The last holds all above 18 minutes.
+const LATENCY_BUCKETS: usize = 32;
+
+/// What has happened to one resource's calls. Every count but [`in_flight`](Self::in_flight) only rises.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Stats {
+    admitted: u64,
+    released: u64,
+    succeeded: u64,
+    failed: u64,
+    slow: u64,
+    latency_sum: Duration,
+    latency: [u64; LATENCY_BUCKETS],
+    overflowed: u64,
+    refused: [u64; REASONS],
+    would_refuse: [u64; REASONS],
+    /// One for each reason, then failures, then timeouts.
+    fallbacks: [u64; REASONS + 2],
+}
+
+fn cause_index(cause: Cause) -> usize {
+    match cause {
+        Cause::Refused(rejection) if rejection.reason() == Reason::Queued => usize::MAX,
+        Cause::Refused(rejection) => rejection.reason() as usize,
+        Cause::Failed => REASONS,
+        Cause::TimedOut => REASONS + 1,
+    }
+}
+
+#[inline]
+fn bump_at(counts: &mut [u64], index: usize) {
+    if let Some(count) = counts.get_mut(index) {
+        bump(count);
+    }
+}
+
+impl Stats {
+    /// All zeros.
+    pub const fn new() -> Self {
+        Self {
+            admitted: 0,
+            released: 0,
+            succeeded: 0,
+            failed: 0,
+            slow: 0,
+            latency_sum: Duration::ZERO,
+            latency: [0; _],
+            overflowed: 0,
+            refused: [0; _],
+            would_refuse: [0; _],
+            fallbacks: [0; _],
+        }
+    }
+
+    /// Calls admitted. One that was delayed, and refused when it woke, counts here and as refused.
+    pub const fn admitted(&self) -> u64 {
+        self.admitted
+    }
+
+    /// Calls admitted and not yet released.
+    pub const fn in_flight(&self) -> u64 {
+        self.admitted.saturating_sub(self.released)
+    }
+
+    /// Calls that succeeded.
+    pub const fn succeeded(&self) -> u64 {
+        self.succeeded
+    }
+
+    /// Calls that failed or timed out.
+    pub const fn failed(&self) -> u64 {
+        self.failed
+    }
+
+    /// Calls that took longer than the breaker's `slow_call`.
+    pub const fn slow(&self) -> u64 {
+        self.slow
+    }
+
+    /// Calls refused for this reason.
+    pub fn refused(&self, reason: Reason) -> u64 {
+        self.refused.get(reason as usize).copied().unwrap_or(0)
+    }
+
+    /// Calls that were admitted, but that a rule file's `dry_run` rules would have refused for this reason.
+    pub fn would_refuse(&self, reason: Reason) -> u64 {
+        self.would_refuse.get(reason as usize).copied().unwrap_or(0)
+    }
+
+    /// Calls whose key found no slot in one of a rule file's keyed limits. If this rises, raise `max_keys`.
+    pub const fn overflowed(&self) -> u64 {
+        self.overflowed
+    }
+
+    /// The fallbacks used for each cause: a [reason's name](Reason::name), `failed` or `timed_out`.
+    pub fn fallbacks(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        Reason::REFUSALS.iter().map(|reason| reason.name()).chain(["failed", "timed_out"]).zip(self.fallbacks)
+    }
+
+    /// The latency histogram: each bucket's upper bound, and the calls above the bound before it. The bounds
+    /// double from a microsecond, and the last is [`Duration::MAX`]. It holds successes, failures and slow calls.
+    pub fn latency_buckets(&self) -> impl Iterator<Item = (Duration, u64)> {
+        let bounds = (0..LATENCY_BUCKETS as u32 - 1).map(|power| Duration::from_micros(1u64.wrapping_shl(power)));
+        bounds.chain([Duration::MAX]).zip(self.latency)
+    }
+
+    /// The sum of the latencies in the histogram.
+    pub const fn latency_sum(&self) -> Duration {
+        self.latency_sum
+    }
+
+    #[inline]
+    pub(crate) fn count_admission(&mut self, would_refuse: Option<Reason>) {
+        bump(&mut self.admitted);
+        if let Some(reason) = would_refuse {
+            bump_at(&mut self.would_refuse, reason as usize);
+        }
+    }
+
+    /// A call that joins a queue is not yet refused, and has no place in the counts.
+    #[inline]
+    pub(crate) fn count_refusal(&mut self, rejection: &Rejection) {
+        bump_at(&mut self.refused, rejection.reason() as usize);
+    }
+
+    pub(crate) fn count_overflow(&mut self) {
+        bump(&mut self.overflowed);
+    }
+
+    pub(crate) fn count_notice(&mut self, notice: Notice) {
+        if let Notice::FellBack(cause) = notice {
+            bump_at(&mut self.fallbacks, cause_index(cause));
+        }
+    }
+
+    #[inline]
+    pub(crate) fn count_update(&mut self, update: Update, slow_call: Duration) {
+        match update {
+            Update::Released => bump(&mut self.released),
+            Update::Ended(outcome, latency) => self.count_end(outcome, latency, latency > slow_call),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn count_end(&mut self, outcome: Outcome, latency: Duration, is_slow: bool) {
+        match outcome {
+            Outcome::Success => bump(&mut self.succeeded),
+            Outcome::Failure => bump(&mut self.failed),
+            Outcome::Cancelled if is_slow => {}
+            Outcome::Cancelled | Outcome::Ignored => return,
+        }
+        if is_slow {
+            bump(&mut self.slow);
+        }
+        let power = u64::BITS.wrapping_sub(latency.as_micros().saturating_sub(1).leading_zeros());
+        bump_at(&mut self.latency, (power as usize).min(LATENCY_BUCKETS - 1));
+        self.latency_sum = self.latency_sum + latency;
+    }
+}
+
+impl Default for Stats {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Keeps [`Stats`] for the guard inside it, in 592 bytes. Put it outermost.
+///
+/// ```
+/// use weir_core::{Call, Guard, Instant, Measured, Rate, Reason, TokenBucket};
+///
+/// let mut guard = Measured::new(TokenBucket::new(Rate::per_second(1), 1));
+/// for _ in 0..3 {
+///     let _ = guard.admit(Instant::ZERO, &Call::new());
+/// }
+/// assert_eq!((guard.stats().admitted(), guard.stats().refused(Reason::RateLimited)), (1, 2));
+/// # assert_eq!(size_of::<weir_core::Stats>(), 592);
+/// ```
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Measured<P> {
+    inner: P,
+    stats: Stats,
+}
+
+impl<P> Measured<P> {
+    /// Measures this guard.
+    pub const fn new(inner: P) -> Self {
+        Self { inner, stats: Stats::new() }
+    }
+
+    /// The counts so far.
+    pub const fn stats(&self) -> &Stats {
+        &self.stats
+    }
+
+    /// The guard inside.
+    pub const fn inner(&mut self) -> &mut P {
+        &mut self.inner
+    }
+}
+
+impl<P: Policy> Policy for Measured<P> {
+    type Claim = P::Claim;
+
+    #[inline]
+    fn check(&mut self, now: Instant, call: &Call<'_>) -> Verdict {
+        self.inner.check(now, call).inspect_err(|no| self.stats.count_refusal(no))
+    }
+
+    #[inline]
+    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<P::Claim, Rejection> {
+        let claim = self.inner.commit(now, call, wait).inspect_err(|no| self.stats.count_refusal(no))?;
+        self.stats.count_admission(None);
+        Ok(claim)
+    }
+
+    fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut P::Claim) -> Result<(), Rejection> {
+        self.inner.recheck(now, call, claim).inspect_err(|no| self.stats.count_refusal(no))
+    }
+
+    #[inline]
+    fn update(&mut self, now: Instant, claim: &mut P::Claim, update: Update) {
+        self.stats.count_update(update, self.inner.terms(claim).slow_call);
+        self.inner.update(now, claim, update);
+    }
+
+    fn notice(&mut self, now: Instant, call: &Call<'_>, notice: Notice) {
+        self.stats.count_notice(notice);
+        self.inner.notice(now, call, notice);
+    }
+
+    forward!(terms, retries, latest, poll_event);
+}
+
+forward_state!(Measured<P>);
