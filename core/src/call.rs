@@ -90,6 +90,12 @@ impl PartialEq for ResourceId {
 
 impl Eq for ResourceId {}
 
+impl core::hash::Hash for ResourceId {
+    fn hash<H: core::hash::Hasher>(&self, hasher: &mut H) {
+        self.id.hash(hasher);
+    }
+}
+
 /// A caller that is willing to wait in a bulkhead's queue. See [`Queued`](crate::Queued).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

@@ -3,7 +3,9 @@
 use crate::policy::withdraw;
 use crate::rejection::{both, is_barred};
 use crate::saved::{Persist, Reader, Writer};
-use crate::{Call, Duration, Event, Instant, Notice, Outcome, Policy, Rejection, RetryRequest, Terms, Update, Verdict};
+use crate::{
+    Call, Duration, Event, Instant, Notice, Outcome, Policy, Rejection, RetryRequest, Terms, Update, Verdict,
+};
 
 macro_rules! chain {
     ($($policy:ident $claim:ident $index:tt),+) => {

@@ -96,7 +96,8 @@ pub struct StdClock;
 impl Clock for StdClock {
     #[inline]
     fn now(&self) -> Instant {
-        static ZERO: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
+        static ZERO: std::sync::LazyLock<std::time::Instant> =
+            std::sync::LazyLock::new(std::time::Instant::now);
         Instant::ZERO + ZERO.elapsed().into()
     }
 }
@@ -199,6 +200,10 @@ impl Clock for CounterClock {
 #[cfg(feature = "defmt")]
 impl defmt::Format for CounterClock {
     fn format(&self, out: defmt::Formatter<'_>) {
-        defmt::write!(out, "CounterClock({})", critical_section::with(|section| self.counter.borrow(section).get()));
+        defmt::write!(
+            out,
+            "CounterClock({})",
+            critical_section::with(|section| self.counter.borrow(section).get())
+        );
     }
 }

@@ -30,6 +30,12 @@ impl<C> Ticket<C> {
         self.start
     }
 
+    /// What the policy remembers about the call.
+    #[inline]
+    pub const fn claim(&self) -> &C {
+        &self.claim
+    }
+
     #[inline]
     pub(crate) const fn is_finished(&self) -> bool {
         self.recorded && self.released
@@ -65,7 +71,12 @@ pub trait Guard: Policy {
 
     /// Starts a delayed call, unless a breaker has opened or a switch been thrown in the meantime.
     /// A refusal withdraws the ticket.
-    fn wake(&mut self, now: Instant, call: &Call<'_>, ticket: &mut Ticket<Self::Claim>) -> Result<(), Rejection> {
+    fn wake(
+        &mut self,
+        now: Instant,
+        call: &Call<'_>,
+        ticket: &mut Ticket<Self::Claim>,
+    ) -> Result<(), Rejection> {
         let now = now.max(self.latest());
         ticket.start = now;
         self.recheck(now, call, &mut ticket.claim).inspect_err(|_| self.withdraw(now, ticket))

@@ -79,8 +79,9 @@ pub use crate::event::{Change, Event};
 pub use crate::guard::{Guard, Ticket};
 pub use crate::keyed::{KeyTable, Keyed, overrides::Overridden};
 pub use crate::limiter::{
-    Limiter, Usage, fixed_window::FixedWindow, leaky_bucket::LeakyBucket, paced_queue::PacedQueue, sliding_log::SlidingLog,
-    sliding_window::SlidingWindow, slots::LeasedBulkhead, token_bucket::TokenBucket, warm_up::WarmUp,
+    Limiter, Usage, fixed_window::FixedWindow, leaky_bucket::LeakyBucket, paced_queue::PacedQueue,
+    sliding_log::SlidingLog, sliding_window::SlidingWindow, slots::LeasedBulkhead, token_bucket::TokenBucket,
+    warm_up::WarmUp,
 };
 pub use crate::policy::{Notice, Outcome, Policy, Terms, Update};
 pub use crate::rate::{Rate, Share};
@@ -105,7 +106,8 @@ pub mod internal {
     pub use crate::breaker::rule::BreakerRule;
     pub use crate::degrade::pressure::SystemRule;
     pub use crate::engine::plan::{
-        Access, Limit, LimitRef, Lists, MAX_LIMITS, Mode, Plan, Queue, Resource, System, identify, named_gauge,
+        Access, Limit, LimitRef, Lists, MAX_LIMITS, Mode, Plan, Queue, Resource, System, identify,
+        named_gauge,
     };
     pub use crate::engine::swap::{SharedValues, Swapped, ValueName};
     pub use crate::engine::{cell::Site, claim::Claim, memory::Memory, store::Store};

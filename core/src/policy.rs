@@ -158,7 +158,12 @@ pub trait Policy {
 
     /// Grants a retry after the pause that it returns, or declines.
     #[inline]
-    fn grant_retry(&mut self, now: Instant, call: &Call<'_>, request: &crate::RetryRequest) -> Option<Duration> {
+    fn grant_retry(
+        &mut self,
+        now: Instant,
+        call: &Call<'_>,
+        request: &crate::RetryRequest,
+    ) -> Option<Duration> {
         None
     }
 

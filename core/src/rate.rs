@@ -82,10 +82,13 @@ impl FromStr for Rate {
 
     fn from_str(text: &str) -> Result<Self, ConfigError> {
         let fault = |message| ConfigError::new("rate", message);
-        let (count, period) =
-            text.split_once('/').ok_or(fault("a rate is a count over a duration, such as 100/s or 5/10min"))?;
+        let (count, period) = text
+            .split_once('/')
+            .ok_or(fault("a rate is a count over a duration, such as 100/s or 5/10min"))?;
         let count = count.trim().parse().map_err(|_| {
-            fault("a rate's count is a whole number up to 4294967295, in digits alone (for 2.5/s, write 5/2s)")
+            fault(
+                "a rate's count is a whole number up to 4294967295, in digits alone (for 2.5/s, write 5/2s)",
+            )
         })?;
         Self::try_new(count, Duration::of_unit(period.trim()).map_or_else(|| period.parse(), Ok)?)
     }
@@ -153,7 +156,9 @@ mod tests {
 
     #[test]
     fn rates_are_written_one_way_however_they_were_spelt() {
-        for (text, written) in [("100/s", "100/s"), (" 10 / sec ", "10/s"), ("5/600s", "5/10min"), ("1/1.5s", "1/1500ms")] {
+        for (text, written) in
+            [("100/s", "100/s"), (" 10 / sec ", "10/s"), ("5/600s", "5/10min"), ("1/1.5s", "1/1500ms")]
+        {
             assert_eq!(text.parse::<Rate>().unwrap().to_string(), written);
         }
     }

@@ -40,14 +40,19 @@ impl<'de> Deserialize<'de> for Duration {
 
 impl Serialize for Rate {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        if out.is_human_readable() { out.collect_str(self) } else { (self.count(), self.period()).serialize(out) }
+        if out.is_human_readable() {
+            out.collect_str(self)
+        } else {
+            (self.count(), self.period()).serialize(out)
+        }
     }
 }
 
 impl<'de> Deserialize<'de> for Rate {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         if input.is_human_readable() {
-            return input.deserialize_any(Text("a count over a duration, such as 100/s or 5/10min", PhantomData));
+            return input
+                .deserialize_any(Text("a count over a duration, such as 100/s or 5/10min", PhantomData));
         }
         let (count, period) = Deserialize::deserialize(input)?;
         Self::try_new(count, period).map_err(D::Error::custom)

@@ -108,7 +108,8 @@ impl Stats {
     /// The latency histogram: each bucket's upper bound, and the calls above the bound before it. The bounds
     /// double from a microsecond, and the last is [`Duration::MAX`]. It holds successes, failures and slow calls.
     pub fn latency_buckets(&self) -> impl Iterator<Item = (Duration, u64)> {
-        let bounds = (0..LATENCY_BUCKETS as u32 - 1).map(|power| Duration::from_micros(1u64.wrapping_shl(power)));
+        let bounds =
+            (0..LATENCY_BUCKETS as u32 - 1).map(|power| Duration::from_micros(1u64.wrapping_shl(power)));
         bounds.chain([Duration::MAX]).zip(self.latency)
     }
 

@@ -265,7 +265,9 @@ impl Circuit<'_> {
 
     #[cold]
     fn record_probe(&mut self, probe: u8, mark: Option<Mark>) {
-        let Some(timer) = self.timers.get_mut(usize::from(probe)).filter(|timer| **timer != REPORTED) else { return };
+        let Some(timer) = self.timers.get_mut(usize::from(probe)).filter(|timer| **timer != REPORTED) else {
+            return;
+        };
         *timer = if mark.is_some() { REPORTED } else { UNSENT };
         if let Some(mark) = mark {
             self.head.tally = self.head.tally.plus(mark.tally());
@@ -286,7 +288,10 @@ pub(crate) fn needs_time<W: Window>(rule: &BreakerRule, head: &CircuitHead, endi
         None => false,
         Some(Outcome::Failure) => true,
         // With a full set of calls and no criterion reached, a success only lowers the rates.
-        Some(_) => head.tally.failures | head.tally.slow != 0 && (!rule.has_enough_calls(head.tally) || rule.trips(head.tally, 0)),
+        Some(_) => {
+            head.tally.failures | head.tally.slow != 0
+                && (!rule.has_enough_calls(head.tally) || rule.trips(head.tally, 0))
+        }
     };
     head.phase != CLOSED || W::is_timed(rule) || rule.slow_call.is_set() || could_open()
 }

@@ -57,8 +57,13 @@ impl Circuit<'_> {
         (self.head.tally, self.head.cursor) = (Tally::EMPTY, 0);
         match (old.rule.window.is_set(), self.rule.window.is_set()) {
             (false, false) => {
-                let (newer, older) = old.history.0.split_at_checked(old.head.cursor.into()).unwrap_or_default();
-                older.iter().chain(newer).filter(|mark| **mark != 0).for_each(|mark| self.push_mark(Mark(*mark)));
+                let (newer, older) =
+                    old.history.0.split_at_checked(old.head.cursor.into()).unwrap_or_default();
+                older
+                    .iter()
+                    .chain(newer)
+                    .filter(|mark| **mark != 0)
+                    .for_each(|mark| self.push_mark(Mark(*mark)));
             }
             (false, true) => self.add_past(Duration::ZERO, old.head.tally),
             // A time window does not know the order of its results.
@@ -67,7 +72,10 @@ impl Circuit<'_> {
                 let position = old.rule.grid().locate(then);
                 let idle = then - old.timer(0) + Duration::from_micros((then >= old.timer(0)).into());
                 for back in position.buckets_back(idle).unwrap_or(usize::MAX)..old.rule.size.into() {
-                    self.add_past(position.age_of(back), old.history.at(position.place(back)).unwrap_or_default());
+                    self.add_past(
+                        position.age_of(back),
+                        old.history.at(position.place(back)).unwrap_or_default(),
+                    );
                 }
             }
         }

@@ -4,8 +4,8 @@ use bytemuck::{Pod, Zeroable};
 
 use super::circuit::Circuit;
 use super::rule::BreakerRule;
-use crate::grid::Grid;
 use crate::Instant;
+use crate::grid::Grid;
 
 /// One call's result, as a count window stores it. Zero is an empty place.
 #[derive(Clone, Copy)]

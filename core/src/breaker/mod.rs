@@ -13,7 +13,9 @@ use self::history::{Tally, Window};
 use self::rule::BreakerRule;
 use crate::error::or_panic;
 use crate::saved::{Bytes, Handover, Kind, Persist, Reader, Writer};
-use crate::{Call, Change, Duration, Event, Instant, Outcome, Policy, Rejection, Share, Terms, Update, Verdict};
+use crate::{
+    Call, Change, Duration, Event, Instant, Outcome, Policy, Rejection, Share, Terms, Update, Verdict,
+};
 
 /// Whether a breaker lets calls through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -165,7 +167,12 @@ impl<H: History, const PROBES: usize> Breaker<H, PROBES> {
 
     #[inline]
     fn circuit(&mut self) -> Circuit<'_> {
-        Circuit { rule: &self.rule, head: &mut self.head, timers: &mut self.timers, history: self.history.bytes_mut() }
+        Circuit {
+            rule: &self.rule,
+            head: &mut self.head,
+            timers: &mut self.timers,
+            history: self.history.bytes_mut(),
+        }
     }
 
     #[inline]
@@ -198,7 +205,12 @@ impl<H: History, const PROBES: usize> Breaker<H, PROBES> {
     /// Takes on the settings of `new`, and keeps its state and its window.
     pub fn reconfigure(&mut self, now: Instant, new: Self) {
         let Self { rule, head, timers, history } = core::mem::replace(self, new);
-        let old = OldCircuit { rule, head, timers: Bytes(must_cast_slice(&timers)), history: Bytes(history.bytes()) };
+        let old = OldCircuit {
+            rule,
+            head,
+            timers: Bytes(must_cast_slice(&timers)),
+            history: Bytes(history.bytes()),
+        };
         self.adopt(&old, Handover::reload(now));
     }
 
@@ -255,7 +267,8 @@ impl<H: History, const PROBES: usize> Policy for Breaker<H, PROBES> {
 
 impl<H: History, const PROBES: usize> Persist for Breaker<H, PROBES> {
     fn write_state(&self, writer: &mut Writer<'_>) {
-        let parts = [bytes_of(&self.rule), bytes_of(&self.head), must_cast_slice(&self.timers), self.history.bytes()];
+        let parts =
+            [bytes_of(&self.rule), bytes_of(&self.head), must_cast_slice(&self.timers), self.history.bytes()];
         writer.record(Kind::Breaker, 0, &parts);
     }
 

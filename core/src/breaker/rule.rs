@@ -101,8 +101,16 @@ impl BreakerRule {
 
     /// See [`Breaker::slow_rate`](crate::Breaker::slow_rate). `slow_call` must be set first.
     pub const fn slow_rate(self, slow_rate: Share) -> Result<Self, ConfigError> {
-        require!(self.slow_call.is_set(), "slow_rate", "slow_rate needs slow_call, which says how slow is slow");
-        require!(slow_rate.as_millionths() > 0, "slow_rate", "a slow_rate of 0 would open the breaker with no slow calls");
+        require!(
+            self.slow_call.is_set(),
+            "slow_rate",
+            "slow_rate needs slow_call, which says how slow is slow"
+        );
+        require!(
+            slow_rate.as_millionths() > 0,
+            "slow_rate",
+            "a slow_rate of 0 would open the breaker with no slow calls"
+        );
         Ok(Self { slow_rate, ..self })
     }
 
@@ -134,6 +142,25 @@ impl BreakerRule {
     duration_setting!(max_open_for, "max_open_for", "max_open_for must be from 1us to 3000d");
     duration_setting!(probe_timeout, "probe_timeout", "probe_timeout must be from 1us to 3000d");
 
+    /// How long it stays open the first time.
+    pub const fn first_wait(&self) -> Duration {
+        self.open_for.get()
+    }
+
+    /// The results that it needs before it judges a window.
+    pub const fn fewest_calls(&self) -> u16 {
+        self.min_calls
+    }
+
+    /// The failure rate at which it opens: the one that is set or, with no criterion at all, a half.
+    #[inline]
+    pub fn failure_share(&self) -> Option<Share> {
+        if self.failure_rate != Share::NONE {
+            return Some(self.failure_rate);
+        }
+        (self.slow_rate == Share::NONE && !self.counts_failures()).then_some(const { Share::percent(50) })
+    }
+
     #[inline]
     pub(crate) const fn is_set(&self) -> bool {
         self.size > 0
@@ -163,9 +190,9 @@ impl BreakerRule {
 
     #[inline]
     fn rates_reached(&self, tally: Tally) -> bool {
-        let has_criterion = self.failure_rate != Share::NONE || self.slow_rate != Share::NONE || self.counts_failures();
-        let failure_rate = if has_criterion { self.failure_rate } else { const { Share::percent(50) } };
-        failure_rate.is_reached(tally.failures, tally.calls) || self.slow_rate.is_reached(tally.slow, tally.calls)
+        let failure_rate = self.failure_share().unwrap_or(Share::NONE);
+        failure_rate.is_reached(tally.failures, tally.calls)
+            || self.slow_rate.is_reached(tally.slow, tally.calls)
     }
 
     #[inline]

@@ -49,7 +49,11 @@ pub(crate) struct Line<'a> {
 
 impl<'a> Line<'a> {
     pub fn new(head: &'a mut LineHead, spots: &'a mut [Spot]) -> Self {
-        Self { max_wait: head.max_wait, has_turn: &mut head.has_turn, ring: Ring { cursor: &mut head.cursor, items: spots } }
+        Self {
+            max_wait: head.max_wait,
+            has_turn: &mut head.has_turn,
+            ring: Ring { cursor: &mut head.cursor, items: spots },
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -93,7 +97,11 @@ impl<'a> Line<'a> {
         let spot = waiting.unwrap_or(Spot { waiter: waiter.id, deadline });
         if now >= spot.deadline {
             self.leave(call);
-            return if spot.deadline > waiter.since { Rejection::new(Reason::QueueTimeout) } else { rejection };
+            return if spot.deadline > waiter.since {
+                Rejection::new(Reason::QueueTimeout)
+            } else {
+                rejection
+            };
         }
         if waiting.is_none() && !self.ring.push(spot) {
             return rejection;

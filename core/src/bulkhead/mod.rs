@@ -43,7 +43,11 @@ impl Policy for Bulkhead {
 
     #[inline]
     fn check(&mut self, _: Instant, _: &Call<'_>) -> Verdict {
-        if self.in_flight < self.max_concurrent { Ok(Duration::ZERO) } else { Err(Rejection::new(Reason::BulkheadFull)) }
+        if self.in_flight < self.max_concurrent {
+            Ok(Duration::ZERO)
+        } else {
+            Err(Rejection::new(Reason::BulkheadFull))
+        }
     }
 
     #[inline]

@@ -1,6 +1,8 @@
 //! A bulkhead whose slots are things.
 
-use crate::{Bulkhead, Call, Duration, Instant, Measured, Outcome, Persist, Policy, Queued, Rejection, Update, Verdict};
+use crate::{
+    Bulkhead, Call, Duration, Instant, Measured, Outcome, Persist, Policy, Queued, Rejection, Update, Verdict,
+};
 
 /// A bulkhead that hands each admitted call one of `N` things: connections, buffers, workers.
 ///

@@ -104,7 +104,9 @@ impl<P: Policy, const N: usize> Policy for Queued<P, N> {
     }
 
     fn poll_event(&mut self) -> Option<Event> {
-        self.inner.poll_event().or_else(|| self.line().poll_turn().map(|waiter| Event::new(Change::Turn(waiter))))
+        self.inner
+            .poll_event()
+            .or_else(|| self.line().poll_turn().map(|waiter| Event::new(Change::Turn(waiter))))
     }
 
     forward!(recheck, terms, retries, latest);

@@ -61,7 +61,10 @@ impl<P: Policy> Policy for DryRun<P> {
     }
 
     fn terms(&self, claim: &Self::Claim) -> Terms {
-        claim.map_or(Terms::NONE, |claim| Terms { slow_call: self.inner.terms(&claim).slow_call, ..Terms::NONE })
+        claim.map_or(Terms::NONE, |claim| Terms {
+            slow_call: self.inner.terms(&claim).slow_call,
+            ..Terms::NONE
+        })
     }
 
     forward!(notice, retries, latest, poll_event);

@@ -34,8 +34,12 @@ pub struct SystemRule {
 
 impl SystemRule {
     /// Watches nothing.
-    pub const NONE: Self =
-        Self { slots: LimitRule::NONE, rate: LimitRule::NONE, max_latency: Duration::ZERO, step: Duration::from_secs(1) };
+    pub const NONE: Self = Self {
+        slots: LimitRule::NONE,
+        rate: LimitRule::NONE,
+        max_latency: Duration::ZERO,
+        step: Duration::from_secs(1),
+    };
 
     /// See [`SystemProtection::max_concurrent`](crate::SystemProtection::max_concurrent).
     pub const fn max_concurrent(self, calls: u32, max_hold: Option<Duration>) -> Result<Self, ConfigError> {
@@ -79,7 +83,6 @@ impl SystemRule {
             _ => false,
         }
     }
-
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -185,8 +188,12 @@ impl Pressure<'_> {
         let [[total, calls], [earlier_total, earlier_calls]] = self.state.latency;
         let (total, calls) = (total.saturating_add(earlier_total), calls.saturating_add(earlier_calls));
         let allowed = self.rule.max_latency.as_micros().saturating_mul(calls);
-        let level_if = |is_high: bool| if is_high && allowed > 0 && calls >= LATENCY_MIN_CALLS { 2 } else { 0 };
-        let latency = Alarm { over: level_if(total > allowed), uneasy: level_if(total > allowed.wrapping_sub(allowed / 10)) };
+        let level_if =
+            |is_high: bool| if is_high && allowed > 0 && calls >= LATENCY_MIN_CALLS { 2 } else { 0 };
+        let latency = Alarm {
+            over: level_if(total > allowed),
+            uneasy: level_if(total > allowed.wrapping_sub(allowed / 10)),
+        };
 
         let worst = |a: Alarm, b: Alarm| Alarm { over: a.over.max(b.over), uneasy: a.uneasy.max(b.uneasy) };
         self.gauges.iter().map(Gauge::alarm).fold(latency, worst)
@@ -213,7 +220,10 @@ impl Pressure<'_> {
             state.fall_at = if uneasy < state.level { state.fall_at + step } else { Instant::ZERO };
         }
 
-        let caps = [(Slots::in_flight(&state.slots), self.rule.slots.limit), (crate::math::clamp_u32(state.rate.level), self.rule.rate.limit)];
+        let caps = [
+            (Slots::in_flight(&state.slots), self.rule.slots.limit),
+            (crate::math::clamp_u32(state.rate.level), self.rule.rate.limit),
+        ];
         let is_high = |(used, cap): (u32, u32)| match state.is_capped {
             0 => cap > 0 && used >= cap,
             _ => widening_mul(used, 5) > widening_mul(cap, 4),
@@ -275,13 +285,15 @@ impl Pressure<'_> {
         self.reassess(self.state.seen);
     }
 
-    /// Takes on the state of an old protection, on the same clock. 
+    /// Takes on the state of an old protection, on the same clock.
     pub fn adopt(&mut self, rule: &SystemRule, state: PressureState, mut gauges: Bytes<'_>, now: Instant) {
-        *self.state = PressureState { slots: Head::NEW, rate: Head::NEW, rate_ring: [0; RATE_BUCKETS], ..state };
+        *self.state =
+            PressureState { slots: Head::NEW, rate: Head::NEW, rate_ring: [0; RATE_BUCKETS], ..state };
 
         let ring = Bytes(bytemuck::must_cast_slice(&state.rate_ring));
         if self.rule.slots.is_set() && rule.slots.is_set() {
-            self.slots().adopt(&OldMeter { rule: rule.slots, head: state.slots, ring }, Handover::reload(now));
+            self.slots()
+                .adopt(&OldMeter { rule: rule.slots, head: state.slots, ring }, Handover::reload(now));
         }
         if self.rule.rate.is_set() && rule.rate.is_set() {
             self.rate().adopt(&OldMeter { rule: rule.rate, head: state.rate, ring }, Handover::reload(now));

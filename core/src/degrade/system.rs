@@ -4,7 +4,9 @@ use bytemuck::{Pod, Zeroable};
 
 use super::pressure::{Alarm, Pressure, PressureState, SystemRule};
 use crate::error::or_panic;
-use crate::{Call, Change, Duration, Event, Instant, Persist, Policy, Priority, Rate, Rejection, Update, Verdict};
+use crate::{
+    Call, Change, Duration, Event, Instant, Persist, Policy, Priority, Rate, Rejection, Update, Verdict,
+};
 
 /// A threshold on a reading that the host feeds in, such as CPU use or battery charge, in any unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -48,10 +50,12 @@ impl Gauge {
     }
 
     pub(super) fn alarm(&self) -> Alarm {
-        let (high, low) = if self.is_floor == 0 { (self.reading, self.threshold) } else { (self.threshold, self.reading) };
+        let (high, low) =
+            if self.is_floor == 0 { (self.reading, self.threshold) } else { (self.threshold, self.reading) };
         let excess = high.saturating_sub(low);
         let margin = (self.threshold.unsigned_abs() / 10) as i64;
-        let level_if = |is_high: bool| if is_high && self.has_reading != 0 { self.highest_level as u16 } else { 0 };
+        let level_if =
+            |is_high: bool| if is_high && self.has_reading != 0 { self.highest_level as u16 } else { 0 };
         Alarm { over: level_if(excess > 0), uneasy: level_if(excess.saturating_add(margin) > 0) }
     }
 }
@@ -163,6 +167,11 @@ impl<const GAUGES: usize> Persist for SystemProtection<GAUGES> {}
 #[cfg(feature = "defmt")]
 impl<const GAUGES: usize> defmt::Format for SystemProtection<GAUGES> {
     fn format(&self, out: defmt::Formatter<'_>) {
-        defmt::write!(out, "SystemProtection {{ sheds_below: {}, gauges: {} }}", self.state.floor(), self.gauges);
+        defmt::write!(
+            out,
+            "SystemProtection {{ sheds_below: {}, gauges: {} }}",
+            self.state.floor(),
+            self.gauges
+        );
     }
 }

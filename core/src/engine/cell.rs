@@ -127,14 +127,22 @@ pub(super) fn table(body: &mut [u64]) -> Option<Table<'_>> {
 pub(super) fn resource(body: &mut [u64]) -> Option<ResourceCell<'_>> {
     let (ResourceStart { switch, retry_rule, retry, breaker_rule, breaker, .. }, rest) = split(body)?;
     let (timers, history) = split_slice(rest, breaker_rule.timer_count())?;
-    let circuit = Circuit { rule: breaker_rule, head: breaker, timers, history: bytemuck::must_cast_slice_mut(history) };
+    let circuit = Circuit {
+        rule: breaker_rule,
+        head: breaker,
+        timers,
+        history: bytemuck::must_cast_slice_mut(history),
+    };
     Some(ResourceCell { switch, retry_rule, retry, circuit })
 }
 
 #[inline]
 pub(super) fn system(body: &mut [u64]) -> Option<SystemCell<'_>> {
     let (SystemStart { switch, rule, state, .. }, rest) = split(body)?;
-    Some(SystemCell { switch, pressure: Pressure { rule, state, gauges: bytemuck::try_cast_slice_mut(rest).ok()? } })
+    Some(SystemCell {
+        switch,
+        pressure: Pressure { rule, state, gauges: bytemuck::try_cast_slice_mut(rest).ok()? },
+    })
 }
 
 pub(super) fn line(body: &mut [u64]) -> Option<Line<'_>> {
@@ -164,22 +172,37 @@ impl Spec<'_> {
     /// The cell's length, header included.
     pub(super) fn words(&self) -> u64 {
         let (start, items, item_words) = match *self {
-            Self::Table { rule, slots } => (words_of::<TableStart>(), slots, rule.ring_words().wrapping_add(words_of::<Slot>())),
-            Self::Resource { breaker, .. } => {
-                (words_of::<ResourceStart>(), 1, breaker.timer_count().wrapping_add(breaker.history_bytes().div_ceil(8)))
+            Self::Table { rule, slots } => {
+                (words_of::<TableStart>(), slots, rule.ring_words().wrapping_add(words_of::<Slot>()))
             }
+            Self::Resource { breaker, .. } => (
+                words_of::<ResourceStart>(),
+                1,
+                breaker.timer_count().wrapping_add(breaker.history_bytes().div_ceil(8)),
+            ),
             Self::Queue { capacity, .. } => (words_of::<LineHead>(), capacity.into(), words_of::<Spot>()),
-            Self::System { gauges, .. } => (words_of::<SystemStart>(), gauges.len() as u64, words_of::<Gauge>()),
+            Self::System { gauges, .. } => {
+                (words_of::<SystemStart>(), gauges.len() as u64, words_of::<Gauge>())
+            }
         };
-        items.saturating_mul(item_words as u64).saturating_add(start.wrapping_add(words_of::<Header>()) as u64)
+        items
+            .saturating_mul(item_words as u64)
+            .saturating_add(start.wrapping_add(words_of::<Header>()) as u64)
     }
 
     /// Lays out a cell that has never been used, in words that are all zero. Returns its body.
-    pub(super) fn lay_out<'w>(&self, words: &'w mut [u64], header: Header, seed: u64) -> Option<&'w mut [u64]> {
+    pub(super) fn lay_out<'w>(
+        &self,
+        words: &'w mut [u64],
+        header: Header,
+        seed: u64,
+    ) -> Option<&'w mut [u64]> {
         let (stored, body) = split(words)?;
         *stored = header;
         match *self {
-            Self::Table { rule, slots } => *split(body)?.0 = TableStart { rule, head: TableHead::new(seed, slots as usize) },
+            Self::Table { rule, slots } => {
+                *split(body)?.0 = TableStart { rule, head: TableHead::new(seed, slots as usize) }
+            }
             Self::Resource { breaker, retry } => {
                 let start: &mut ResourceStart = split(body)?.0;
                 (start.breaker_rule, start.retry_rule, start.retry) = (breaker, retry, RetryState::new(seed));
@@ -188,7 +211,11 @@ impl Spec<'_> {
             Self::System { rule, gauges } => {
                 let (start, rest) = split::<SystemStart>(body)?;
                 start.rule = rule;
-                split_slice(rest, gauges.len())?.0.iter_mut().zip(gauges).for_each(|(stored, gauge)| *stored = *gauge);
+                split_slice(rest, gauges.len())?
+                    .0
+                    .iter_mut()
+                    .zip(gauges)
+                    .for_each(|(stored, gauge)| *stored = *gauge);
             }
         }
         Some(body)

@@ -51,7 +51,9 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
         mut change: impl FnMut(&Header, &mut [u64]) -> Option<(T, bool)>,
     ) -> Option<T> {
         let cell = CellRef { site, shard, must_land: self.must_land };
-        let result = self.store.update(cell, spec, |words| split(words).and_then(|(header, body)| change(header, body)));
+        let result = self
+            .store
+            .update(cell, spec, |words| split(words).and_then(|(header, body)| change(header, body)));
         if result.is_none() && self.must_land {
             bump(&mut self.outbox.lost_updates);
         }
@@ -62,16 +64,20 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
     #[inline]
     pub fn system<T>(&mut self, mut change: impl FnMut(&mut SystemCell<'_>) -> (T, bool)) -> Option<T> {
         let (system, now) = (&self.plan.system, self.now);
-        let (result, shedding) = self.update((&system.site, 0), || system.spec(), |_, body| {
-            let mut cell = cell::system(body)?;
-            let is_watching = cell.pressure.is_watching();
-            if is_watching {
-                cell.pressure.advance(now);
-            }
-            let (result, must_keep) = change(&mut cell);
-            let shedding = if is_watching { cell.pressure.state.poll_change() } else { None };
-            Some(((result, shedding), must_keep || is_watching))
-        })?;
+        let (result, shedding) = self.update(
+            (&system.site, 0),
+            || system.spec(),
+            |_, body| {
+                let mut cell = cell::system(body)?;
+                let is_watching = cell.pressure.is_watching();
+                if is_watching {
+                    cell.pressure.advance(now);
+                }
+                let (result, must_keep) = change(&mut cell);
+                let shedding = if is_watching { cell.pressure.state.poll_change() } else { None };
+                Some(((result, shedding), must_keep || is_watching))
+            },
+        )?;
         if let Some(floor) = shedding {
             self.outbox.push(Change::ShedBelow(floor), None);
         }
@@ -79,16 +85,24 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
     }
 
     #[inline]
-    pub fn resource<T>(&mut self, resource: &Resource<L>, mut change: impl FnMut(&mut ResourceCell<'_>) -> (T, bool)) -> Option<T> {
+    pub fn resource<T>(
+        &mut self,
+        resource: &Resource<L>,
+        mut change: impl FnMut(&mut ResourceCell<'_>) -> (T, bool),
+    ) -> Option<T> {
         let now = self.now;
-        let (result, mut transitions) = self.update((&resource.site, 0), || resource.spec(), |_, body| {
-            let mut cell = cell::resource(body)?;
-            // A probe may expire.
-            let is_probing = cell.circuit.head.state() == BreakerState::HalfOpen;
-            cell.circuit.advance(now);
-            let (result, must_keep) = change(&mut cell);
-            Some(((result, core::mem::take(&mut cell.circuit.head.unreported)), must_keep || is_probing))
-        })?;
+        let (result, mut transitions) = self.update(
+            (&resource.site, 0),
+            || resource.spec(),
+            |_, body| {
+                let mut cell = cell::resource(body)?;
+                // A probe may expire.
+                let is_probing = cell.circuit.head.state() == BreakerState::HalfOpen;
+                cell.circuit.advance(now);
+                let (result, must_keep) = change(&mut cell);
+                Some(((result, core::mem::take(&mut cell.circuit.head.unreported)), must_keep || is_probing))
+            },
+        )?;
         while let Some(state) = transitions.poll() {
             self.outbox.push(Change::Breaker(state), Some(resource.site.id));
         }
@@ -97,18 +111,27 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
 
     /// `change` is also given the cell's [birth](Header::born).
     #[inline]
-    pub fn table<T>(&mut self, limit: &Limit<L>, tag: Tag, mut change: impl FnMut(&mut Table<'_>, u32) -> (T, bool)) -> Option<T> {
+    pub fn table<T>(
+        &mut self,
+        limit: &Limit<L>,
+        tag: Tag,
+        mut change: impl FnMut(&mut Table<'_>, u32) -> (T, bool),
+    ) -> Option<T> {
         let site = (&limit.site, tag.shard(limit.site.shards));
         self.update(site, || limit.spec(), |header, body| Some(change(&mut cell::table(body)?, header.born)))
     }
 
     pub fn line<T>(&mut self, queue: &Queue, mut change: impl FnMut(&mut Line<'_>) -> T) -> Option<T> {
-        let (result, turn) = self.update((&queue.site, 0), || queue.spec(), |_, body| {
-            let mut line = cell::line(body)?;
-            let had_waiters = !line.is_empty();
-            let result = change(&mut line);
-            Some(((result, line.poll_turn()), had_waiters || !line.is_empty()))
-        })?;
+        let (result, turn) = self.update(
+            (&queue.site, 0),
+            || queue.spec(),
+            |_, body| {
+                let mut line = cell::line(body)?;
+                let had_waiters = !line.is_empty();
+                let result = change(&mut line);
+                Some(((result, line.poll_turn()), had_waiters || !line.is_empty()))
+            },
+        )?;
         if let Some(waiter) = turn {
             self.outbox.push(Change::Turn(waiter), Some(queue.site.id));
         }

@@ -61,17 +61,23 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
         let resource = self.plan.resource(claim.resource);
         let [limits @ .., bulkhead] = &mut claim.held;
         if let Update::Ended(outcome, latency) = update
-            && let Some((resource, pass)) = resource.filter(|resource| resource.breaker.is_set()).zip(claim.pass)
+            && let Some((resource, pass)) =
+                resource.filter(|resource| resource.breaker.is_set()).zip(claim.pass)
         {
             self.resource(resource, |cell| (cell.circuit.record::<AnyWindow>(pass, outcome, latency), true));
         }
         if Meter::heeds(false, update) {
-            limits.iter_mut().filter(|held| held.id != 0).for_each(|held| self.update_held(held, claim.cost, update));
+            limits
+                .iter_mut()
+                .filter(|held| held.id != 0)
+                .for_each(|held| self.update_held(held, claim.cost, update));
         }
         if Meter::heeds(true, update) && bulkhead.id != 0 {
             self.update_held(bulkhead, claim.cost, update);
         }
-        if let Some(queue) = resource.and_then(|resource| resource.queue.as_ref()).filter(|_| update == Update::Released) {
+        if let Some(queue) =
+            resource.and_then(|resource| resource.queue.as_ref()).filter(|_| update == Update::Released)
+        {
             self.line(queue, |line| line.offer_turn());
         }
 

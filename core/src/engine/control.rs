@@ -9,7 +9,12 @@ use crate::{BreakerState, Call, Instant, Policy, ResourceId, Switch, Usage};
 impl<L: Lists, S: Store> Engine<L, S> {
     /// Reads or moves a resource's manual switch or, with `None`, the one over all resources.
     /// It keeps its position through reloads. `action` may be run more than once.
-    pub fn switch<T>(&mut self, now: Instant, resource: Option<ResourceId>, action: impl Fn(&mut Switch) -> T) -> Option<T> {
+    pub fn switch<T>(
+        &mut self,
+        now: Instant,
+        resource: Option<ResourceId>,
+        action: impl Fn(&mut Switch) -> T,
+    ) -> Option<T> {
         let operate = |switch: &mut Switch| {
             let (result, event) = (action(switch), switch.poll_event());
             ((result, event), event.is_some())
@@ -37,7 +42,9 @@ impl<L: Lists, S: Store> Engine<L, S> {
     pub fn force_breaker(&mut self, now: Instant, resource: ResourceId, open: Option<bool>) -> bool {
         let mut cells = self.cells(now, true);
         let resource = cells.plan.resource(Some(resource)).filter(|resource| resource.breaker.is_set());
-        resource.and_then(|resource| cells.resource(resource, |cell| (cell.circuit.force(open), true))).is_some()
+        resource
+            .and_then(|resource| cells.resource(resource, |cell| (cell.circuit.force(open), true)))
+            .is_some()
     }
 
     /// Gives a gauge a reading. Returns whether there is such a gauge.
@@ -53,7 +60,8 @@ impl<L: Lists, S: Store> Engine<L, S> {
     /// How much the call's key has left of the resource's limit at this position.
     pub fn usage(&mut self, now: Instant, call: &Call<'_>, position: usize) -> Option<Usage> {
         let mut cells = self.cells(now, false);
-        let (_, limit, tag) = cells.allowance(*cells.plan.resource(call.resource)?.limits.get(position)?, call)?;
+        let (_, limit, tag) =
+            cells.allowance(*cells.plan.resource(call.resource)?.limits.get(position)?, call)?;
         let now = cells.now;
         cells.table(limit, tag, |table, _| {
             let place = table.place::<Any>(now, tag);

@@ -43,12 +43,15 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
     /// Asks one limit or bulkhead. If it agrees and there is a place for the receipt, it is charged too.
     #[inline]
     fn ask_limit(&mut self, reference: LimitRef, call: &Call<'_>, receipt: Option<&mut Held>) -> Verdict {
-        let Some((reference, limit, tag)) = self.allowance(reference, call) else { return Ok(Duration::ZERO) };
+        let Some((reference, limit, tag)) = self.allowance(reference, call) else {
+            return Ok(Duration::ZERO);
+        };
         let (now, charges) = (self.now, receipt.is_some());
         let answer = self.table(limit, tag, |table, born| {
             let place = table.place::<Any>(now, tag);
             let verdict = table.check::<Any>(place, Demand::of(call, table.rule));
-            let held = (charges && verdict.is_ok()).then(|| Held::new(reference, born, table.commit::<Any>(place, call.cost)));
+            let held = (charges && verdict.is_ok())
+                .then(|| Held::new(reference, born, table.commit::<Any>(place, call.cost)));
             ((verdict, held, place.is_overflow()), held.is_some() || table.rule.remembers_refusals())
         });
         let (verdict, held, is_overflow) = answer.ok_or(Rejection::CONTENDED)?;
@@ -63,7 +66,8 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
     fn ask_system(&mut self, call: &Call<'_>) -> Verdict {
         let priority = call.get_priority();
         self.system(|cell| {
-            let pressure = if cell.pressure.is_watching() { cell.pressure.check(priority) } else { Ok(Duration::ZERO) };
+            let pressure =
+                if cell.pressure.is_watching() { cell.pressure.check(priority) } else { Ok(Duration::ZERO) };
             (both(cell.switch.verdict(priority), pressure), false)
         })
         .unwrap_or(CONTENDED)
@@ -72,7 +76,9 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
     #[inline]
     fn charge_system(&mut self, call: &Call<'_>, claim: &mut Claim) -> Result<(), Rejection> {
         if self.plan.system.rule.counts_calls() {
-            let taken_at = self.system(|cell| (cell.pressure.check(call.get_priority()).map(|_| cell.pressure.commit()), true));
+            let taken_at = self.system(|cell| {
+                (cell.pressure.check(call.get_priority()).map(|_| cell.pressure.commit()), true)
+            });
             claim.system_slot = Some(taken_at.ok_or(Rejection::CONTENDED)??);
         }
         Ok(())
@@ -83,7 +89,10 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
     fn ask_resource(&mut self, resource: &Resource<L>, call: &Call<'_>, claim: &mut Claim) -> Verdict {
         let now = self.now;
         let answer = self.resource(resource, |cell| {
-            let verdict = both(cell.switch.verdict(call.get_priority()), both(cell.circuit.check(), cell.retry.check(now)));
+            let verdict = both(
+                cell.switch.verdict(call.get_priority()),
+                both(cell.circuit.check(), cell.retry.check(now)),
+            );
             ((verdict, cell.circuit.free_pass()), false)
         });
         let (verdict, pass) = answer.ok_or(Rejection::CONTENDED)?;
@@ -92,7 +101,13 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
     }
 
     #[inline]
-    fn charge_resource(&mut self, resource: &Resource<L>, call: &Call<'_>, wait: Duration, claim: &mut Claim) -> Result<(), Rejection> {
+    fn charge_resource(
+        &mut self,
+        resource: &Resource<L>,
+        call: &Call<'_>,
+        wait: Duration,
+        claim: &mut Claim,
+    ) -> Result<(), Rejection> {
         if claim.pass.is_none() || resource.retry.has_budget() {
             let pass = self.resource(resource, |cell| {
                 let pass = cell.circuit.check().map(|_| {
@@ -108,37 +123,62 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
 
     /// The bulkhead and the limits that are enforced, or those that are not, each with its place in a claim.
     #[inline]
-    fn gates(&self, resource: &'a Resource<L>, dry_run: bool) -> impl Iterator<Item = (usize, LimitRef)> + use<'a, L, S> {
+    fn gates(
+        &self,
+        resource: &'a Resource<L>,
+        dry_run: bool,
+    ) -> impl Iterator<Item = (usize, LimitRef)> + use<'a, L, S> {
         let plan = self.plan;
         let bulkhead = resource.bulkhead.filter(|_| !dry_run).map(|slots| (Claim::BULKHEAD, slots));
         let limits = (0..MAX_LIMITS).zip(resource.limits.iter().copied());
-        bulkhead.into_iter().chain(limits.filter(move |(_, limit)| plan.limit(*limit).is_some_and(|limit| limit.is_dry_run == dry_run)))
+        bulkhead.into_iter().chain(
+            limits.filter(move |(_, limit)| {
+                plan.limit(*limit).is_some_and(|limit| limit.is_dry_run == dry_run)
+            }),
+        )
     }
 
     #[inline]
-    fn ask_gate(&mut self, (place, limit): (usize, LimitRef), call: &Call<'_>, claim: Option<&mut Claim>) -> Verdict {
+    fn ask_gate(
+        &mut self,
+        (place, limit): (usize, LimitRef),
+        call: &Call<'_>,
+        claim: Option<&mut Claim>,
+    ) -> Verdict {
         let receipt = claim.and_then(|claim| claim.held.get_mut(place));
         self.ask_limit(limit, call, receipt).map_err(|no| no.by_policy((place % MAX_LIMITS) as u8))
     }
 
     /// Decides on a call to a resource. With `start_after`, it is charged too, and starts no sooner than that.
     #[inline]
-    pub fn decide(&mut self, resource: &'a Resource<L>, call: &Call<'_>, start_after: Option<Duration>, claim: &mut Claim) -> Verdict {
+    pub fn decide(
+        &mut self,
+        resource: &'a Resource<L>,
+        call: &Call<'_>,
+        start_after: Option<Duration>,
+        claim: &mut Claim,
+    ) -> Verdict {
         if let Some(list) = &resource.access {
             access::verdict(list.allows, search(&list.keys, key_of(call, list.key), |name| name).is_some())?;
         }
         if resource.mode == Mode::Disabled {
             return Err(Rejection::new(Reason::SwitchedOff));
         }
-        let Some(queue) = &resource.queue else { return self.face_chain(resource, call, Standing::First, start_after, claim) };
+        let Some(queue) = &resource.queue else {
+            return self.face_chain(resource, call, Standing::First, start_after, claim);
+        };
 
         let now = self.now;
         let standing = self.line(queue, |line| line.standing(now, call)).ok_or(Rejection::CONTENDED)?;
         let verdict = standing.and_then(|standing| {
             let verdict = self.face_chain(resource, call, standing, start_after, claim);
             match verdict {
-                Ok(_) if start_after.is_some() && call.waiter.is_some() => _ = self.line(queue, |line| line.leave(call)),
-                Err(no) if call.waiter.is_some() => return Err(self.line(queue, |line| line.refuse(now, call, no)).unwrap_or(no)),
+                Ok(_) if start_after.is_some() && call.waiter.is_some() => {
+                    _ = self.line(queue, |line| line.leave(call))
+                }
+                Err(no) if call.waiter.is_some() => {
+                    return Err(self.line(queue, |line| line.refuse(now, call, no)).unwrap_or(no));
+                }
                 _ => {}
             }
             verdict
@@ -148,16 +188,27 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
 
     /// Nothing announces a slot that expires, so a waiter looks again as often as one can.
     fn with_expiry_in_mind(&self, resource: &Resource<L>, rejection: Rejection) -> Rejection {
-        let generation = resource.bulkhead.and_then(|slots| self.plan.limit(slots)).map_or(0, |slots| slots.rule.period);
+        let generation =
+            resource.bulkhead.and_then(|slots| self.plan.limit(slots)).map_or(0, |slots| slots.rule.period);
         if rejection.reason() != Reason::Queued || generation == 0 {
             return rejection;
         }
         let next_expiry = generation.wrapping_sub(crate::math::div_rem(self.now.as_micros(), generation).1);
-        Rejection::after(Reason::Queued, rejection.retry_after().unwrap_or(Duration::MAX).min(Duration::from_micros(next_expiry)))
+        Rejection::after(
+            Reason::Queued,
+            rejection.retry_after().unwrap_or(Duration::MAX).min(Duration::from_micros(next_expiry)),
+        )
     }
 
     #[inline]
-    fn face_chain(&mut self, resource: &'a Resource<L>, call: &Call<'_>, standing: Standing, start_after: Option<Duration>, claim: &mut Claim) -> Verdict {
+    fn face_chain(
+        &mut self,
+        resource: &'a Resource<L>,
+        call: &Call<'_>,
+        standing: Standing,
+        start_after: Option<Duration>,
+        claim: &mut Claim,
+    ) -> Verdict {
         let mut verdict = both(self.ask_system(call), self.ask_resource(resource, call, claim));
         if is_barred(&verdict) {
             return verdict;
@@ -183,14 +234,22 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
     }
 
     #[inline]
-    fn charge_rest(&mut self, resource: &'a Resource<L>, call: &Call<'_>, gates: usize, mut wait: Duration, claim: &mut Claim) -> Verdict {
+    fn charge_rest(
+        &mut self,
+        resource: &'a Resource<L>,
+        call: &Call<'_>,
+        gates: usize,
+        mut wait: Duration,
+        claim: &mut Claim,
+    ) -> Verdict {
         for gate in self.gates(resource, false).take(gates) {
             wait = wait.max(self.ask_gate(gate, call, Some(claim))?);
         }
         self.charge_system(call, claim)?;
         self.charge_resource(resource, call, wait, claim)?;
         for gate in self.gates(resource, true) {
-            claim.would_refuse = claim.would_refuse.or(self.ask_gate(gate, call, Some(claim)).err().map(|no| no.reason()));
+            claim.would_refuse =
+                claim.would_refuse.or(self.ask_gate(gate, call, Some(claim)).err().map(|no| no.reason()));
         }
         Ok(wait)
     }
@@ -205,7 +264,12 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
     }
 
     /// Asks the switches and the breaker again, about a call that was delayed.
-    pub fn recheck(&mut self, resource: &Resource<L>, call: &Call<'_>, claim: &mut Claim) -> Result<(), Rejection> {
+    pub fn recheck(
+        &mut self,
+        resource: &Resource<L>,
+        call: &Call<'_>,
+        claim: &mut Claim,
+    ) -> Result<(), Rejection> {
         if resource.mode == Mode::Disabled {
             return Err(Rejection::new(Reason::SwitchedOff));
         }
@@ -214,7 +278,8 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         let pass = self.resource(resource, |cell| {
             let mut pass = old_pass;
             let verdict = both(cell.switch.verdict(priority), cell.retry.check(now));
-            let verdict = verdict.and_then(|_| pass.as_mut().map_or(Ok(()), |pass| cell.circuit.recheck(pass)));
+            let verdict =
+                verdict.and_then(|_| pass.as_mut().map_or(Ok(()), |pass| cell.circuit.recheck(pass)));
             (verdict.map(|()| pass), cell.circuit.free_pass().is_none())
         });
         claim.pass = pass.ok_or(Rejection::CONTENDED)??;

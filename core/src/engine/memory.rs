@@ -76,7 +76,11 @@ impl<L: Lists, W: DerefMut<Target = [u64]>> Engine<L, Memory<W>> {
         if handover.is_restart {
             words.fill(0);
         }
-        let body = spec.lay_out(words, Header { born, ..Header::new(spec.kind(), self.store.generation) }, site.seed)?;
+        let body = spec.lay_out(
+            words,
+            Header { born, ..Header::new(spec.kind(), self.store.generation) },
+            site.seed,
+        )?;
         spec.adopt(body, old, handover)
     }
 
@@ -84,7 +88,8 @@ impl<L: Lists, W: DerefMut<Target = [u64]>> Engine<L, Memory<W>> {
     fn take_tables_seeds(&mut self) {
         for limit in self.plan.limits.iter_mut() {
             let cell = self.store.words.get_mut(limit.site.start..limit.site.end);
-            if let Some(table) = cell.and_then(cell::split::<Header>).and_then(|(_, body)| cell::table(body)) {
+            if let Some(table) = cell.and_then(cell::split::<Header>).and_then(|(_, body)| cell::table(body))
+            {
                 limit.site.seed = table.head.seed;
             }
         }

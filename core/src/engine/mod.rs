@@ -16,7 +16,10 @@ use self::cells::{Cells, Outbox};
 use self::claim::Claim;
 use self::plan::{Lists, Mode, Plan};
 use self::store::Store;
-use crate::{Call, Change, Duration, Event, Instant, Notice, Policy, Rejection, ResourceId, RetryRequest, Stats, Terms, Update, Verdict};
+use crate::{
+    Call, Change, Duration, Event, Instant, Notice, Policy, Rejection, ResourceId, RetryRequest, Stats,
+    Terms, Update, Verdict,
+};
 
 /// Enforces a rule file; the `weir-rules` crate makes one. It is a [`Policy`] like any other, and each call
 /// [names its resource](Call::to). A call to a resource that the rules lack faces system protection alone.
@@ -65,12 +68,25 @@ impl<L: Lists, S: Store> Engine<L, S> {
     #[inline]
     fn cells(&mut self, now: Instant, must_land: bool) -> Cells<'_, L, S> {
         self.latest = self.latest.max(now);
-        Cells { plan: &self.plan, store: &mut self.store, outbox: &mut self.outbox, now: self.latest, must_land, has_overflowed: false }
+        Cells {
+            plan: &self.plan,
+            store: &mut self.store,
+            outbox: &mut self.outbox,
+            now: self.latest,
+            must_land,
+            has_overflowed: false,
+        }
     }
 
     /// Decides, and counts the decision. With `start_after`, an admitted call is charged.
     #[inline]
-    fn decide(&mut self, now: Instant, call: &Call<'_>, start_after: Option<Duration>, claim: &mut Claim) -> Verdict {
+    fn decide(
+        &mut self,
+        now: Instant,
+        call: &Call<'_>,
+        start_after: Option<Duration>,
+        claim: &mut Claim,
+    ) -> Verdict {
         let mut cells = self.cells(now, false);
         let Some(resource) = cells.plan.resource(call.resource) else {
             return cells.decide_unnamed(call, start_after.is_some(), claim);
@@ -82,7 +98,8 @@ impl<L: Lists, S: Store> Engine<L, S> {
         let mut verdict = cells.decide(resource, &call, start_after, claim);
         if is_dry_run {
             if let Err(rejection) = verdict {
-                *claim = Claim { would_refuse: Some(rejection.reason()), ..Claim::new(call.resource, call.cost) };
+                *claim =
+                    Claim { would_refuse: Some(rejection.reason()), ..Claim::new(call.resource, call.cost) };
             }
             verdict = Ok(Duration::ZERO);
         }
@@ -122,10 +139,16 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
 
     fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Claim) -> Result<(), Rejection> {
         let mut cells = self.cells(now, false);
-        let Some(resource) = cells.plan.resource(claim.resource).filter(|resource| resource.mode != Mode::DryRun) else {
+        let Some(resource) =
+            cells.plan.resource(claim.resource).filter(|resource| resource.mode != Mode::DryRun)
+        else {
             return Ok(());
         };
-        let verdict = cells.recheck(resource, &Call { priority: call.priority.or(Some(resource.priority)), ..*call }, claim);
+        let verdict = cells.recheck(
+            resource,
+            &Call { priority: call.priority.or(Some(resource.priority)), ..*call },
+            claim,
+        );
         if let Some((rejection, resource)) = verdict.err().zip(self.plan.resource_mut(claim.resource)) {
             resource.stats.count_refusal(&rejection);
         }
@@ -145,7 +168,9 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
         let (Some(resource), now) = (cells.plan.resource(call.resource), cells.now) else { return };
         match (notice, &resource.queue) {
             (Notice::LeftQueue, Some(queue)) => _ = cells.line(queue, |line| line.leave(call)),
-            (Notice::Pause(pause), _) => _ = cells.resource(resource, |cell| (cell.retry.pause(cell.retry_rule, now, pause), true)),
+            (Notice::Pause(pause), _) => {
+                _ = cells.resource(resource, |cell| (cell.retry.pause(cell.retry_rule, now, pause), true))
+            }
             _ => {}
         }
         if let Some(resource) = self.plan.resource_mut(call.resource) {

@@ -182,7 +182,8 @@ impl<L: Lists> Plan<L> {
     pub fn new(system: System<L>, mut resources: L::List<Resource<L>>, limits: L::List<Limit<L>>) -> Self {
         for resource in resources.iter_mut() {
             for limit in resource.bulkhead.iter_mut().chain(resource.limits.iter_mut()) {
-                limit.index = position(&limits, limit.id, 0, |limit| limit.site.id).map_or(u32::MAX, |index| index as u32);
+                limit.index = position(&limits, limit.id, 0, |limit| limit.site.id)
+                    .map_or(u32::MAX, |index| index as u32);
             }
         }
         Self { system, resources, limits }
@@ -233,7 +234,10 @@ impl<L: Lists> Plan<L> {
     }
 
     /// Lets a store say where each cell is.
-    pub(super) fn place_cells(&mut self, mut place: impl FnMut(Site, Spec<'_>) -> Option<Site>) -> Option<()> {
+    pub(super) fn place_cells(
+        &mut self,
+        mut place: impl FnMut(Site, Spec<'_>) -> Option<Site>,
+    ) -> Option<()> {
         self.system.site = place(self.system.site, self.system.spec())?;
         for resource in self.resources.iter_mut() {
             resource.site = place(resource.site, resource.spec())?;
@@ -254,7 +258,9 @@ impl<L: Lists> Plan<L> {
             _ if kind == Kind::System as u32 => Some((self.system.site, self.system.spec())),
             _ if kind == Kind::Resource as u32 => resource().map(|resource| (resource.site, resource.spec())),
             _ if kind == Kind::Queue as u32 => resource()?.queue.map(|queue| (queue.site, queue.spec())),
-            _ if kind == Kind::Table as u32 => self.limit(LimitRef::new(id)).map(|limit| (limit.site, limit.spec())),
+            _ if kind == Kind::Table as u32 => {
+                self.limit(LimitRef::new(id)).map(|limit| (limit.site, limit.spec()))
+            }
             _ => None,
         }
     }

@@ -91,9 +91,10 @@ impl<V: SharedValues> Swapped<V> {
         }
 
         let spec = match spec {
-            Spec::Table { rule, slots } if site.shards > 1 => {
-                Spec::Table { rule, slots: div_ceil(slots, site.shards.into()).checked_next_multiple_of(GROUP as u64)? }
-            }
+            Spec::Table { rule, slots } if site.shards > 1 => Spec::Table {
+                rule,
+                slots: div_ceil(slots, site.shards.into()).checked_next_multiple_of(GROUP as u64)?,
+            },
             whole => whole,
         };
         let mut words = self.values.zeros(spec.words().try_into().ok()?)?;

@@ -15,7 +15,8 @@ impl Table<'_> {
 
         let (groups, old_groups) = (Group::count(slots), Group::count(old_slots));
         for old_group in 0..old_groups {
-            let is_worth_keeping = |(_, meter): &(Tag, OldMeter<'_>)| old_slots == 1 || !meter.is_idle(handover.then);
+            let is_worth_keeping =
+                |(_, meter): &(Tag, OldMeter<'_>)| old_slots == 1 || !meter.is_idle(handover.then);
             let group = Group::nth(old_group, old_slots);
 
             // Which keys shared the overflow cell is not known, so it goes to every group that they could
@@ -25,7 +26,9 @@ impl Table<'_> {
             if let Some((_, meter)) = old.slot(group.overflow).filter(is_worth_keeping).filter(|_| can_copy) {
                 let covering = |edge: u64| div_floor(edge, old_groups as u64) as usize;
                 let start = (old_group as u64).wrapping_mul(groups as u64);
-                for index in covering(start)..covering(start.wrapping_add(groups as u64).wrapping_sub(1)).wrapping_add(1) {
+                for index in covering(start)
+                    ..covering(start.wrapping_add(groups as u64).wrapping_sub(1)).wrapping_add(1)
+                {
                     self.adopt_into(Group::nth(index, slots).overflow, &meter, handover);
                 }
             }

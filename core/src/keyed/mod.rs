@@ -67,9 +67,20 @@ impl<A: Algorithm, R: RingStorage, const SLOTS: usize> KeyTable<Limiter<A, R>, I
     ///
     /// Where strangers choose the keys, make `seed` random, so that they cannot aim at one group of slots.
     pub const fn new(limiter: Limiter<A, R>, seed: u64) -> Self {
-        const { assert!(SLOTS >= 2 && (SLOTS <= GROUP || SLOTS.is_multiple_of(GROUP)), "SLOTS must be from 2 to 32, or a multiple of 32") }
+        const {
+            assert!(
+                SLOTS >= 2 && (SLOTS <= GROUP || SLOTS.is_multiple_of(GROUP)),
+                "SLOTS must be from 2 to 32, or a multiple of 32"
+            )
+        }
         let storage = Inline([Slot::VACANT; SLOTS], [R::EMPTY; SLOTS]);
-        Self { rule: limiter.rule, head: TableHead::new(seed, SLOTS), storage, overflowed: 0, limiter: PhantomData }
+        Self {
+            rule: limiter.rule,
+            head: TableHead::new(seed, SLOTS),
+            storage,
+            overflowed: 0,
+            limiter: PhantomData,
+        }
     }
 }
 
@@ -79,7 +90,9 @@ mod heap {
     use std::hash::{BuildHasher, RandomState};
     use std::vec;
 
-    use super::{Algorithm, KeyTable, Limiter, PhantomData, RingStorage, Slot, SlotStorage, TableHead, table};
+    use super::{
+        Algorithm, KeyTable, Limiter, PhantomData, RingStorage, Slot, SlotStorage, TableHead, table,
+    };
 
     #[derive(Clone, Debug)]
     pub struct Heap(Box<[Slot]>, Box<[u64]>);
@@ -154,7 +167,12 @@ impl<L: Keyable, S: SlotStorage> KeyTable<L, S> {
 
     /// Spends `cost` from this key's allowance if it can be had at once. It never delays.
     #[inline]
-    pub fn try_acquire<'k>(&mut self, now: Instant, key: impl Into<Key<'k>>, cost: u32) -> Result<(), Rejection> {
+    pub fn try_acquire<'k>(
+        &mut self,
+        now: Instant,
+        key: impl Into<Key<'k>>,
+        cost: u32,
+    ) -> Result<(), Rejection> {
         const { Meter::assert_needs_no_release::<L::Algorithm>() }
         self.acquire(now, &Call::new().key(key).cost(cost).max_wait(Duration::ZERO)).map(drop)
     }
@@ -242,7 +260,8 @@ impl<L: Keyable, S: SlotStorage> Policy for KeyTable<L, S> {
 impl<L: Keyable, S: SlotStorage> Persist for KeyTable<L, S> {
     fn write_state(&self, writer: &mut Writer<'_>) {
         let (slots, rings) = self.storage.parts();
-        let parts = [bytes_of(&self.rule), bytes_of(&self.head), must_cast_slice(slots), must_cast_slice(rings)];
+        let parts =
+            [bytes_of(&self.rule), bytes_of(&self.head), must_cast_slice(slots), must_cast_slice(rings)];
         writer.record(Kind::Table, 0, &parts);
     }
 
@@ -257,6 +276,12 @@ impl<L: Keyable, S: SlotStorage> Persist for KeyTable<L, S> {
 impl<L, S> defmt::Format for KeyTable<L, S> {
     fn format(&self, out: defmt::Formatter<'_>) {
         let (slots, overflowed) = (self.head.slots, self.overflowed);
-        defmt::write!(out, "KeyTable {{ rule: {}, slots: {}, overflowed: {} }}", self.rule, slots, overflowed);
+        defmt::write!(
+            out,
+            "KeyTable {{ rule: {}, slots: {}, overflowed: {} }}",
+            self.rule,
+            slots,
+            overflowed
+        );
     }
 }

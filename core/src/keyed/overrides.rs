@@ -66,7 +66,9 @@ impl<K: Policy, L: Policy, const N: usize> Policy for Overridden<K, L, N> {
 
     fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<Self::Claim, Rejection> {
         match self.find(call.key) {
-            Some((index, limiter)) => limiter.commit(now, call, wait).map(|claim| Chosen::Named(index, claim)),
+            Some((index, limiter)) => {
+                limiter.commit(now, call, wait).map(|claim| Chosen::Named(index, claim))
+            }
             None => self.everyone.commit(now, call, wait).map(Chosen::Everyone),
         }
     }

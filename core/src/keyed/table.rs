@@ -198,7 +198,8 @@ impl Table<'_> {
         let mut place = Place { index: 0, tag, inherited: 0 };
         if self.slots.len() > 1 {
             let group = Group::of(tag, self.slots.len());
-            place.index = self.search(tag, group).unwrap_or_else(|vacant| self.make_room::<A>(tag, group, vacant));
+            place.index =
+                self.search(tag, group).unwrap_or_else(|vacant| self.make_room::<A>(tag, group, vacant));
             place.tag = tag.flagged(place.index == group.overflow);
             if self.slots.get(place.index).is_some_and(|slot| slot.tag.is_flagged()) {
                 place.inherited = self.inherited::<A>(place.index, group);
@@ -210,7 +211,8 @@ impl Table<'_> {
 
     #[inline(never)]
     fn make_room<A: Algorithm>(&mut self, tag: Tag, group: Group, vacant: Option<usize>) -> usize {
-        let is_idle = |index: &usize| self.advanced::<A>(*index).is_some_and(|mut meter| meter.is_idle::<A>());
+        let is_idle =
+            |index: &usize| self.advanced::<A>(*index).is_some_and(|mut meter| meter.is_idle::<A>());
         let free = vacant.or_else(|| group.search_order().find(is_idle));
 
         let rule = self.rule;
@@ -278,7 +280,9 @@ impl Table<'_> {
         let group = Group::of(tag, self.slots.len());
         let index = match update {
             // A new charge goes where the key is now. Anything else goes where the charge was made.
-            Update::Settled(cost) if rule.price(cost) > rule.price(claim.receipt.cost) => self.place::<A>(now, tag).index,
+            Update::Settled(cost) if rule.price(cost) > rule.price(claim.receipt.cost) => {
+                self.place::<A>(now, tag).index
+            }
             _ if claim.tag.is_flagged() || self.slots.len() == 1 => group.overflow,
             _ => match self.search(tag, group) {
                 Ok(index) => index,

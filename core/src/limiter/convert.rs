@@ -53,17 +53,24 @@ impl<'a> OldMeter<'a> {
             }
             Method::SlidingLog => {
                 let cursor = bytemuck::must_cast::<_, Ledger>(self.head.level).cursor;
-                let entries = (0..cursor.len()).map_while(|index| self.ring.at(cursor.place(index, rule.size.into())));
+                let entries =
+                    (0..cursor.len()).map_while(|index| self.ring.at(cursor.place(index, rule.size.into())));
                 for Entry { expires, amount } in entries.filter(|entry: &Entry| entry.expires > then) {
                     visit(Duration::from_micros(rule.period) - (expires - then), amount);
                 }
             }
-            Method::Slots => Slots::by_age(rule, &self.head_at(then)).for_each(|(age, count)| visit(age, count)),
+            Method::Slots => {
+                Slots::by_age(rule, &self.head_at(then)).for_each(|(age, count)| visit(age, count))
+            }
         }
     }
 
     fn lock_out_left(&self, then: Instant) -> Duration {
-        if self.rule.block_for.is_set() { Instant::from_micros(self.head.extra) - then } else { Duration::ZERO }
+        if self.rule.block_for.is_set() {
+            Instant::from_micros(self.head.extra) - then
+        } else {
+            Duration::ZERO
+        }
     }
 
     /// Whether its state can be forgotten at `then`.
@@ -118,7 +125,8 @@ impl Meter<'_> {
                 None => rule.extent.saturating_add(spent(old.level.wrapping_sub(old_rule.extent))),
             },
             (Method::WarmUp, Method::WarmUp) => {
-                self.head.extra = scale_floor(old.extra, warm_up::store_size(rule), warm_up::store_size(old_rule));
+                self.head.extra =
+                    scale_floor(old.extra, warm_up::store_size(rule), warm_up::store_size(old_rule));
                 spent(old.level)
             }
             _ => spent(old.level),

@@ -96,7 +96,10 @@ pub trait Algorithm {
 impl Meter<'_> {
     /// For the methods that spend and give no ticket.
     pub(crate) const fn assert_needs_no_release<A: Algorithm>() {
-        assert!(!A::HOLDS_SLOTS, "a bulkhead's slot must be released: use Guard::admit, which gives a ticket");
+        assert!(
+            !A::HOLDS_SLOTS,
+            "a bulkhead's slot must be released: use Guard::admit, which gives a ticket"
+        );
     }
 
     #[inline]
@@ -139,7 +142,11 @@ impl Meter<'_> {
 
     #[inline]
     fn lock_out_left(&self) -> Duration {
-        if self.rule.block_for.is_set() { Instant::from_micros(self.head.extra) - self.head.seen } else { Duration::ZERO }
+        if self.rule.block_for.is_set() {
+            Instant::from_micros(self.head.extra) - self.head.seen
+        } else {
+            Duration::ZERO
+        }
     }
 
     #[inline]
@@ -148,7 +155,9 @@ impl Meter<'_> {
         match verdict {
             _ if left.is_zero() => verdict,
             Ok(_) => Err(Rejection::after(Reason::Blocked, left)),
-            Err(no) => Err(no.retry_after().map_or(no, |wait| Rejection::after(Reason::Blocked, wait.max(left)))),
+            Err(no) => {
+                Err(no.retry_after().map_or(no, |wait| Rejection::after(Reason::Blocked, wait.max(left))))
+            }
         }
     }
 

@@ -127,7 +127,11 @@ impl<A: Algorithm, R: RingStorage> Limiter<A, R> {
 
     #[inline]
     fn meter(&mut self) -> Meter<'_> {
-        Meter { rule: &self.rule, head: &mut self.head, ring: R::words_mut(core::slice::from_mut(&mut self.ring)) }
+        Meter {
+            rule: &self.rule,
+            head: &mut self.head,
+            ring: R::words_mut(core::slice::from_mut(&mut self.ring)),
+        }
     }
 
     #[inline]

@@ -89,6 +89,12 @@ impl<T, const N: usize> PacedQueue<T, N> {
 #[cfg(feature = "defmt")]
 impl<T, const N: usize> defmt::Format for PacedQueue<T, N> {
     fn format(&self, out: defmt::Formatter<'_>) {
-        defmt::write!(out, "PacedQueue {{ len: {}, due: {}, dropped: {} }}", self.len(), self.due, self.dropped);
+        defmt::write!(
+            out,
+            "PacedQueue {{ len: {}, due: {}, dropped: {} }}",
+            self.len(),
+            self.due,
+            self.dropped
+        );
     }
 }

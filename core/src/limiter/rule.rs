@@ -81,7 +81,11 @@ impl LimitRule {
         require!(burst > 0, "burst", "burst must be at least 1");
         let rule = Self::new(Method::TokenBucket, rate.reduced(), burst);
         let capacity = rule.period.saturating_mul(burst as u64);
-        require!(capacity <= MAX_UNITS, "burst", "this burst is too large to count exactly at this rate; use a rounder rate");
+        require!(
+            capacity <= MAX_UNITS,
+            "burst",
+            "this burst is too large to count exactly at this rate; use a rounder rate"
+        );
         Ok(Self { extent: capacity, ..rule })
     }
 
@@ -116,7 +120,11 @@ impl LimitRule {
     /// See [`SlidingWindow`](crate::SlidingWindow).
     pub const fn sliding_window(rate: Rate, buckets: u32) -> Result<Self, ConfigError> {
         require!(buckets >= 1 && buckets <= Self::MAX_BUCKETS, "buckets", "buckets must be from 1 to 1024");
-        require!(buckets as u64 <= rate.period().as_micros(), "buckets", "each bucket must last at least 1us");
+        require!(
+            buckets as u64 <= rate.period().as_micros(),
+            "buckets",
+            "each bucket must last at least 1us"
+        );
         Ok(Self { size: buckets as u16, ..Self::new(Method::SlidingWindow, rate, rate.count()) })
     }
 
@@ -185,11 +193,6 @@ impl LimitRule {
             return self;
         }
         Self { extent: offset.as_micros() % self.period, ..self.flagged(IS_ALIGNED) }
-    }
-
-    /// Whether it can delay a call.
-    pub const fn delays(&self) -> bool {
-        !self.longest_wait().is_zero() && self.longest_queue() > 0
     }
 
     #[inline]

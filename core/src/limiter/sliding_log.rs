@@ -97,8 +97,9 @@ impl<'a> Entries<'a> {
     /// The entry whose merging into the next gives the entry that spans the least time.
     fn cheapest_merge(&self, newest: Instant) -> Option<usize> {
         let expiry = |index: usize, beyond| self.ring.get(index).map_or(beyond, |entry| entry.expires);
-        (0..self.ring.len())
-            .min_by_key(|index| expiry(index.wrapping_add(1), newest) - expiry(index.wrapping_sub(1), self.now))
+        (0..self.ring.len()).min_by_key(|index| {
+            expiry(index.wrapping_add(1), newest) - expiry(index.wrapping_sub(1), self.now)
+        })
     }
 
     fn take_from(&mut self, index: usize, entry: Entry, amount: u64) {
@@ -140,7 +141,9 @@ impl Algorithm for Log {
     fn pass_time(meter: &mut Meter<'_>, _: Duration) {
         let mut log = Entries::of(meter);
         // An expiry that saturated lies beyond the end of time.
-        while let Some(entry) = log.ring.get(0).filter(|entry| entry.expires <= log.now && entry.expires != Instant::MAX) {
+        while let Some(entry) =
+            log.ring.get(0).filter(|entry| entry.expires <= log.now && entry.expires != Instant::MAX)
+        {
             log.take_from(0, entry, entry.amount);
         }
     }
@@ -149,7 +152,9 @@ impl Algorithm for Log {
         let total = *Entries::of(meter).total;
         match meter.overdraft(total.into(), demand)? {
             0 => Ok(Duration::ZERO),
-            overdraft => Err(Rejection::after(Reason::RateLimited, Entries::of(meter).time_to_expire(overdraft))),
+            overdraft => {
+                Err(Rejection::after(Reason::RateLimited, Entries::of(meter).time_to_expire(overdraft)))
+            }
         }
     }
 

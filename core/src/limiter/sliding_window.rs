@@ -38,7 +38,9 @@ impl Sliding {
     /// Charges the bucket that was current `age` ago, unless it has left the window.
     pub(super) fn charge_past(meter: &mut Meter<'_>, age: Duration, amount: u64) {
         let position = meter.position();
-        if let Some(spent) = position.buckets_back(age).and_then(|back| meter.ring.get_mut(position.place(back))) {
+        if let Some(spent) =
+            position.buckets_back(age).and_then(|back| meter.ring.get_mut(position.place(back)))
+        {
             *spent = spent.saturating_add(amount);
             meter.head.level = meter.head.level.saturating_add(amount);
         }

@@ -88,7 +88,10 @@ impl Slots {
     pub(super) fn by_age(rule: &LimitRule, head: &Head) -> impl Iterator<Item = (Duration, u64)> + use<> {
         let (period, into_current) = (rule.period, div_rem(head.seen.as_micros(), rule.period).1);
         (0..GENERATIONS).zip(counts(head)).map(move |(back, count)| {
-            let age = into_current.saturating_add(period.saturating_mul(back)).saturating_add(1).saturating_sub(period);
+            let age = into_current
+                .saturating_add(period.saturating_mul(back))
+                .saturating_add(1)
+                .saturating_sub(period);
             (Duration::from_micros(if back == 0 { 0 } else { age }), count.into())
         })
     }
@@ -121,7 +124,8 @@ impl Algorithm for Slots {
     #[inline]
     fn refund(meter: &mut Meter<'_>, mark: u64, _: u32) {
         let mut counts = counts(meter.head);
-        let candidates = counts.get_mut(..=generations_back(meter, meter.head.seen - Instant::from_micros(mark)));
+        let candidates =
+            counts.get_mut(..=generations_back(meter, meter.head.seen - Instant::from_micros(mark)));
         if let Some(count) = candidates.and_then(|counts| counts.iter_mut().rfind(|count| **count > 0)) {
             *count = count.wrapping_sub(1);
         }

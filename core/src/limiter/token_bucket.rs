@@ -45,7 +45,8 @@ impl Algorithm for Tokens {
     fn judge(meter: &mut Meter<'_>, demand: Demand) -> Verdict {
         let rule = meter.rule;
         // What fits the burst fits the capacity, so neither step wraps.
-        let highest_level = rule.extent.wrapping_sub(rule.period.wrapping_mul(demand.room_needed(rule)?.into()));
+        let highest_level =
+            rule.extent.wrapping_sub(rule.period.wrapping_mul(demand.room_needed(rule)?.into()));
         rule.after_draining(meter.head.level.saturating_sub(highest_level), demand.max_wait)
     }
 

@@ -56,7 +56,8 @@ fn surcharge_left(rule: &LimitRule, warmth: u64) -> u64 {
 
 /// The price of `units` that take the limiter up from `warmth`.
 fn price(rule: &LimitRule, warmth: u64, units: u64) -> u64 {
-    let surcharge = surcharge_left(rule, warmth).saturating_sub(surcharge_left(rule, warmth.saturating_add(units)));
+    let surcharge =
+        surcharge_left(rule, warmth).saturating_sub(surcharge_left(rule, warmth.saturating_add(units)));
     units.saturating_add(surcharge)
 }
 
@@ -73,7 +74,8 @@ impl Algorithm for Warming {
         if idle > 0 {
             // Warmth is capped only here, so that until now a refund could undo a charge exactly.
             let store = store_size(rule);
-            meter.head.extra = meter.head.extra.min(store).saturating_sub(scale_floor(idle, store, rule.extent));
+            meter.head.extra =
+                meter.head.extra.min(store).saturating_sub(scale_floor(idle, store, rule.extent));
         }
     }
 

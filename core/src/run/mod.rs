@@ -27,10 +27,10 @@ pub enum Step {
 
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
-enum Stage<'a, C> {
+enum Stage<C> {
     /// The next attempt asks for admission at this time.
     Pausing(Instant),
-    Admitting(Admission<'a, C>),
+    Admitting(Admission<C>),
     Recovering(Ticket<C>),
     Calling(Ticket<C>, Instant),
     Over(Step),
@@ -40,37 +40,38 @@ enum Stage<'a, C> {
 /// blocking code, async code and JavaScript all behave alike.
 ///
 /// Put a [`Retry`](crate::Retry) and a [`Timeout`](crate::Timeout) in the guard's tuple to have them.
+/// A run borrows nothing, so each method is given the same guard and the same call.
 ///
 /// ```
 /// use weir_core::{Call, Cause, Instant, Outcome, Retry, Run, Share, Step};
 ///
 /// let mut guard = Retry::new(2).jitter(Share::percent(0));
-/// let mut run = Run::new(&guard, Instant::ZERO, Call::new());
+/// let call = Call::new();
+/// let mut run = Run::new(&guard, Instant::ZERO, &call);
 ///
-/// assert_eq!(run.step(&mut guard, Instant::ZERO), Step::Call(Instant::MAX));
-/// run.report(&mut guard, Instant::ZERO, Outcome::Failure);
+/// assert_eq!(run.step(&mut guard, Instant::ZERO, &call), Step::Call(Instant::MAX));
+/// run.report(&mut guard, Instant::ZERO, &call, Outcome::Failure);
 ///
 /// let later = Instant::from_millis(100);
-/// assert_eq!(run.step(&mut guard, Instant::ZERO), Step::Wait(later));
-/// assert_eq!(run.step(&mut guard, later), Step::Recover);
-/// assert_eq!(run.step(&mut guard, later), Step::Call(Instant::MAX));
-/// run.report(&mut guard, later, Outcome::Failure);
-/// assert_eq!(run.step(&mut guard, later), Step::FallBack(Cause::Failed));
+/// assert_eq!(run.step(&mut guard, Instant::ZERO, &call), Step::Wait(later));
+/// assert_eq!(run.step(&mut guard, later, &call), Step::Recover);
+/// assert_eq!(run.step(&mut guard, later, &call), Step::Call(Instant::MAX));
+/// run.report(&mut guard, later, &call, Outcome::Failure);
+/// assert_eq!(run.step(&mut guard, later, &call), Step::FallBack(Cause::Failed));
 /// ```
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub struct Run<'a, C> {
-    call: Call<'a>,
+pub struct Run<C> {
     deadline: Instant,
     attempts: u32,
-    stage: Stage<'a, C>,
+    stage: Stage<C>,
 }
 
-impl<'a, C: Copy> Run<'a, C> {
+impl<C: Copy> Run<C> {
     /// Begins a run of this call. It can queue at a bulkhead only if it has a [`Waiter`](crate::Waiter).
-    pub fn new<P: Policy<Claim = C>>(guard: &P, now: Instant, call: Call<'a>) -> Self {
-        let deadline = now.max(guard.latest()) + guard.run_deadline(&call);
-        Self { call, deadline, attempts: 0, stage: Stage::Pausing(now) }
+    pub fn new<P: Policy<Claim = C>>(guard: &P, now: Instant, call: &Call<'_>) -> Self {
+        let deadline = now.max(guard.latest()) + guard.run_deadline(call);
+        Self { deadline, attempts: 0, stage: Stage::Pausing(now) }
     }
 
     /// How many attempts have begun, refused ones included.
@@ -79,27 +80,36 @@ impl<'a, C: Copy> Run<'a, C> {
     }
 
     /// Says what to do next.
-    pub fn step<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant) -> Step {
+    pub fn step<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant, call: &Call<'_>) -> Step {
         if let Stage::Pausing(until) = self.stage {
             if now < until {
                 return Step::Wait(until);
             }
             let time_left = if self.deadline == Instant::MAX { Duration::MAX } else { self.deadline - now };
-            let call = Call { is_retry: self.attempts > 0, max_wait: self.call.max_wait.min(time_left), ..self.call };
             self.attempts = self.attempts.saturating_add(1);
-            self.stage = Stage::Admitting(Admission::new(now, call));
+            self.stage = Stage::Admitting(Admission::new(now, &call.max_wait(call.max_wait.min(time_left))));
         }
         match &mut self.stage {
-            Stage::Admitting(admission) => match admission.poll(guard, now) {
-                Progress::Wait(until) => return Step::Wait(until),
-                Progress::Ready(Ok(ticket)) if self.attempts > 1 || guard.terms(&ticket.claim).is_probe => {
-                    self.stage = Stage::Recovering(ticket);
+            Stage::Admitting(admission) => {
+                match admission.poll(guard, now, &Call { is_retry: self.attempts > 1, ..*call }) {
+                    Progress::Wait(until) => return Step::Wait(until),
+                    Progress::Ready(Ok(ticket))
+                        if self.attempts > 1 || guard.terms(&ticket.claim).is_probe =>
+                    {
+                        self.stage = Stage::Recovering(ticket);
+                    }
+                    Progress::Ready(Ok(ticket)) => self.begin_call(guard, now, ticket),
+                    Progress::Ready(Err(rejection)) => {
+                        self.retry_or_end(
+                            guard,
+                            now,
+                            call,
+                            Cause::Refused(rejection),
+                            rejection.retry_after().unwrap_or_default(),
+                        );
+                    }
                 }
-                Progress::Ready(Ok(ticket)) => self.begin_call(guard, now, ticket),
-                Progress::Ready(Err(rejection)) => {
-                    self.retry_or_end(guard, now, Cause::Refused(rejection), rejection.retry_after().unwrap_or_default());
-                }
-            },
+            }
             &mut Stage::Recovering(ticket) => self.begin_call(guard, now, ticket),
             _ => {}
         }
@@ -123,12 +133,22 @@ impl<'a, C: Copy> Run<'a, C> {
         };
     }
 
-    fn retry_or_end<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant, cause: Cause, retry_after: Duration) {
+    fn retry_or_end<P: Policy<Claim = C>>(
+        &mut self,
+        guard: &mut P,
+        now: Instant,
+        call: &Call<'_>,
+        cause: Cause,
+        retry_after: Duration,
+    ) {
         let now = now.max(guard.latest());
-        let request = RetryRequest { attempts: self.attempts, cause, retry_after, time_left: self.deadline - now };
-        self.stage = match (guard.grant_retry(now, &self.call, &request), cause) {
+        let request =
+            RetryRequest { attempts: self.attempts, cause, retry_after, time_left: self.deadline - now };
+        self.stage = match (guard.grant_retry(now, call, &request), cause) {
             (Some(pause), _) => Stage::Pausing(now + pause),
-            (None, Cause::Refused(no)) if no.reason() == Reason::Denied => Stage::Over(Step::Done(Err(cause))),
+            (None, Cause::Refused(no)) if no.reason() == Reason::Denied => {
+                Stage::Over(Step::Done(Err(cause)))
+            }
             (None, _) => Stage::Over(Step::FallBack(cause)),
         };
     }
@@ -142,18 +162,24 @@ impl<'a, C: Copy> Run<'a, C> {
     }
 
     /// Says how the call went, and frees its slots. A failed recovery can be reported as the attempt's failure.
-    pub fn report<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant, report: impl Into<Report>) {
+    pub fn report<P: Policy<Claim = C>>(
+        &mut self,
+        guard: &mut P,
+        now: Instant,
+        call: &Call<'_>,
+        report: impl Into<Report>,
+    ) {
         let Report { outcome, is_retriable, retry_after } = report.into();
         let is_late = matches!(self.stage, Stage::Calling(_, deadline) if now >= deadline);
         let Some(ticket) = self.ticket() else { return };
         guard.finish(now, ticket, outcome);
         if !retry_after.is_zero() {
-            guard.notice(now, &self.call, Notice::Pause(retry_after));
+            guard.notice(now, call, Notice::Pause(retry_after));
         }
 
         let cause = if is_late { Cause::TimedOut } else { Cause::Failed };
         match outcome {
-            Outcome::Failure if is_retriable => self.retry_or_end(guard, now, cause, retry_after),
+            Outcome::Failure if is_retriable => self.retry_or_end(guard, now, call, cause, retry_after),
             Outcome::Failure => self.stage = Stage::Over(Step::FallBack(cause)),
             _ => self.stage = Stage::Over(Step::Done(Ok(()))),
         }
@@ -162,30 +188,36 @@ impl<'a, C: Copy> Run<'a, C> {
     /// Says that the deadline came first, which is a failure. The work may still be running, so its slots are
     /// not freed: [`release`](Guard::release) the returned ticket when it has stopped.
     #[must_use = "the call holds its slots until this ticket is released"]
-    pub fn time_out<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant, is_retriable: bool) -> Option<Ticket<C>> {
+    pub fn time_out<P: Policy<Claim = C>>(
+        &mut self,
+        guard: &mut P,
+        now: Instant,
+        call: &Call<'_>,
+        is_retriable: bool,
+    ) -> Option<Ticket<C>> {
         let mut ticket = *self.ticket()?;
         guard.record(now, &mut ticket, Outcome::Failure);
         self.stage = Stage::Over(Step::FallBack(Cause::TimedOut));
         if is_retriable {
-            self.retry_or_end(guard, now, Cause::TimedOut, Duration::ZERO);
+            self.retry_or_end(guard, now, call, Cause::TimedOut, Duration::ZERO);
         }
         Some(ticket)
     }
 
     /// Counts the fallback that answered.
-    pub fn fell_back<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant) {
+    pub fn fell_back<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant, call: &Call<'_>) {
         if let Stage::Over(Step::FallBack(cause)) = self.stage {
-            guard.notice(now, &self.call, Notice::FellBack(cause));
+            guard.notice(now, call, Notice::FellBack(cause));
             self.stage = Stage::Over(Step::Done(Err(cause)));
         }
     }
 
     /// Gives up at any point, and gives back whatever the run holds.
-    pub fn cancel<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant) {
+    pub fn cancel<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant, call: &Call<'_>) {
         match &mut self.stage {
             Stage::Over(_) => return,
             Stage::Pausing(_) => {}
-            Stage::Admitting(admission) => admission.cancel(guard, now),
+            Stage::Admitting(admission) => admission.cancel(guard, now, call),
             Stage::Recovering(ticket) => guard.withdraw(now, ticket),
             Stage::Calling(ticket, _) => guard.finish(now, ticket, Outcome::Cancelled),
         }

@@ -6,7 +6,9 @@ use crate::error::{or_panic, require};
 use crate::math::{scale_floor, widening_mul};
 use crate::saved::{Handover, Kind, Persist, Reader, Writer};
 use crate::time::Span;
-use crate::{Call, Cause, ConfigError, Duration, Instant, Key, Notice, Policy, Reason, Rejection, Share, Verdict};
+use crate::{
+    Call, Cause, ConfigError, Duration, Instant, Key, Notice, Policy, Reason, Rejection, Share, Verdict,
+};
 
 /// A [`Run`](crate::Run)'s request for another attempt.
 #[derive(Clone, Copy, Debug)]
@@ -88,7 +90,11 @@ impl RetryRule {
 
     /// See [`Retry::budget`].
     pub const fn budget(self, budget: Share, burst: u32) -> Result<Self, ConfigError> {
-        require!(burst >= 1 && burst <= u16::MAX as u32, "budget_burst", "budget_burst must be from 1 to 65535");
+        require!(
+            burst >= 1 && burst <= u16::MAX as u32,
+            "budget_burst",
+            "budget_burst must be from 1 to 65535"
+        );
         Ok(Self { budget, budget_burst: burst as u16, ..self })
     }
 
@@ -109,6 +115,11 @@ impl RetryRule {
         Self { retries_refusals: 1, ..self }
     }
 
+    /// The first pause and the longest, before jitter.
+    pub fn backoff_range(&self) -> (Duration, Duration) {
+        (self.backoff.get(), self.max_backoff.get())
+    }
+
     #[inline]
     pub(crate) const fn has_budget(&self) -> bool {
         self.budget_burst > 0
@@ -121,8 +132,7 @@ impl RetryRule {
     /// The pause after this many attempts, before jitter. 48 doublings pass any cap, which bounds the loop.
     fn backoff_after(&self, attempts: u32) -> u64 {
         let (first, cap) = (self.backoff.get().as_micros(), self.max_backoff.get().as_micros());
-        let cap = cap.max(first);
-        (1..attempts.min(50)).fold(first, |pause, _| pause.wrapping_mul(self.factor.into()).min(cap))
+        (1..attempts.min(50)).fold(first.min(cap), |pause, _| pause.wrapping_mul(self.factor.into()).min(cap))
     }
 }
 
@@ -176,7 +186,10 @@ impl RetryState {
             _ => true,
         };
         // Coming back before the other side said to would only be refused again.
-        if !is_retriable || request.attempts >= rule.attempts || request.retry_after > rule.max_retry_after.get() {
+        if !is_retriable
+            || request.attempts >= rule.attempts
+            || request.retry_after > rule.max_retry_after.get()
+        {
             return None;
         }
 
@@ -184,10 +197,13 @@ impl RetryState {
         let spread = scale_floor(backoff, rule.jitter.as_millionths().into(), Share::WHOLE.into());
         self.random = self.random.wrapping_add(1);
         let jitter = scale_floor(spread, Key::Number(self.random).hash(0), u64::MAX);
-        let pause = Duration::from_micros(backoff.saturating_sub(jitter)).max(request.retry_after).max(self.pause_left(now));
+        let pause = Duration::from_micros(backoff.saturating_sub(jitter))
+            .max(request.retry_after)
+            .max(self.pause_left(now));
 
         let spent = self.spent.saturating_add(Share::WHOLE.into());
-        let is_affordable = !rule.has_budget() || spent <= widening_mul(rule.budget_burst.into(), Share::WHOLE);
+        let is_affordable =
+            !rule.has_budget() || spent <= widening_mul(rule.budget_burst.into(), Share::WHOLE);
         if !is_affordable || pause >= request.time_left {
             return None;
         }

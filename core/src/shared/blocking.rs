@@ -6,8 +6,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use super::lock::Lock;
 use super::{Listener, Locked, constructors};
 use crate::{
-    Admission, Call, Cause, ConstClock, Fault, Instant, Lease, Lender, Outcome, Permit, Policy, Progress, Rejection, Run,
-    RunError, Sleep, StdClock, Step, Waiter,
+    Admission, Call, Cause, ConstClock, Fault, Instant, Lease, Lender, Outcome, Permit, Policy, Progress,
+    Rejection, Run, RunError, Sleep, StdClock, Step, Waiter,
 };
 
 /// A guard that threads can share and wait on, behind a mutex.
@@ -89,13 +89,14 @@ impl Attempt {
 /// Cancels a run if its work panics.
 struct Running<'a, 'c, P: Policy, C: Sleep, O: Listener> {
     guard: &'a Threaded<P, C, O>,
-    run: Run<'c, P::Claim>,
+    call: &'c Call<'c>,
+    run: Run<P::Claim>,
 }
 
 impl<P: Policy, C: Sleep, O: Listener> Drop for Running<'_, '_, P, C, O> {
     fn drop(&mut self) {
         if !self.run.is_over() {
-            self.guard.with(|policy, now| self.run.cancel(policy, now));
+            self.guard.with(|policy, now| self.run.cancel(policy, now, self.call));
         }
     }
 }
@@ -114,7 +115,11 @@ impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
     fn wait(&self, until: Instant, is_queued: bool, turns: u64) {
         if is_queued {
             let timeout = (until - self.clock.now()).into();
-            drop(self.lock.next_turn.wait_timeout_while(locked(&self.lock.turns), timeout, |given| *given == turns));
+            drop(
+                self.lock
+                    .next_turn
+                    .wait_timeout_while(locked(&self.lock.turns), timeout, |given| *given == turns),
+            );
         } else {
             self.clock.sleep_until(until);
         }
@@ -123,10 +128,11 @@ impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
     /// Blocks while the call is queued or delayed, and then admits or refuses it.
     /// With [`Call::wait_up_to`], it waits out refusals too.
     pub fn admit(&self, call: Call<'_>) -> Result<Permit<'_, Self>, Rejection> {
-        let mut admission = Admission::new(self.clock.now(), with_waiter(call));
+        let call = &with_waiter(call);
+        let mut admission = Admission::new(self.clock.now(), call);
         loop {
             let turns = self.turns();
-            match self.with(|policy, now| admission.poll(policy, now)) {
+            match self.with(|policy, now| admission.poll(policy, now, call)) {
                 Progress::Ready(decision) => return decision.map(|ticket| Permit::new(self, ticket)),
                 Progress::Wait(until) => self.wait(until, admission.is_queued(), turns),
             }
@@ -142,7 +148,11 @@ impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
     }
 
     /// Does `work` under the guard, with its retries and deadlines.
-    pub fn run<T, E>(&self, call: Call<'_>, work: impl FnMut(Attempt) -> Result<T, Fault<E>>) -> Result<T, RunError<E>> {
+    pub fn run<T, E>(
+        &self,
+        call: Call<'_>,
+        work: impl FnMut(Attempt) -> Result<T, Fault<E>>,
+    ) -> Result<T, RunError<E>> {
         self.run_or(call, work, |_| None)
     }
 
@@ -153,19 +163,23 @@ impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
         mut work: impl FnMut(Attempt) -> Result<T, Fault<E>>,
         fallback: impl FnOnce(&RunError<E>) -> Option<T>,
     ) -> Result<T, RunError<E>> {
-        let mut running = Running { guard: self, run: self.with(|policy, now| Run::new(policy, now, with_waiter(call))) };
+        let call = &with_waiter(call);
+        let mut running =
+            Running { guard: self, call, run: self.with(|policy, now| Run::new(policy, now, call)) };
         let run = &mut running.run;
         let (mut last_error, mut should_recover) = (None, false);
         loop {
             let turns = self.turns();
-            match self.with(|policy, now| (run.step(policy, now), now)) {
+            match self.with(|policy, now| (run.step(policy, now, call), now)) {
                 (Step::Wait(until), _) => self.wait(until, run.is_queued(), turns),
                 (Step::Recover, _) => should_recover = true,
                 (Step::Call(deadline), now) => {
-                    let time_left = if deadline == Instant::MAX { crate::Duration::MAX } else { deadline - now };
+                    let time_left =
+                        if deadline == Instant::MAX { crate::Duration::MAX } else { deadline - now };
                     let result = work(Attempt { number: run.attempts(), time_left, should_recover });
-                    let report = result.as_ref().map_or_else(Into::into, |_| crate::Report::from(Outcome::Success));
-                    self.with(|policy, now| run.report(policy, now, report));
+                    let report =
+                        result.as_ref().map_or_else(Into::into, |_| crate::Report::from(Outcome::Success));
+                    self.with(|policy, now| run.report(policy, now, call, report));
                     match result {
                         Ok(value) => return Ok(value),
                         Err(fault) => last_error = Some(fault.into_error()),
@@ -174,10 +188,12 @@ impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
                 (Step::FallBack(cause), _) => {
                     let error = RunError::new(cause, last_error);
                     let value = fallback(&error).ok_or(error)?;
-                    self.with(|policy, now| run.fell_back(policy, now));
+                    self.with(|policy, now| run.fell_back(policy, now, call));
                     return Ok(value);
                 }
-                (Step::Done(end), _) => return Err(RunError::new(end.err().unwrap_or(Cause::Failed), last_error)),
+                (Step::Done(end), _) => {
+                    return Err(RunError::new(end.err().unwrap_or(Cause::Failed), last_error));
+                }
             }
         }
     }

@@ -134,7 +134,11 @@ impl<P: Policy, L: Lock<Value = P>, C: Clock, O: Listener> Keeper for Locked<L, 
     type Policy = P;
 
     #[inline]
-    fn enter<T>(&self, needs_time: impl FnOnce(&P) -> bool, action: impl FnOnce(&mut P, Option<Instant>) -> T) -> Option<T> {
+    fn enter<T>(
+        &self,
+        needs_time: impl FnOnce(&P) -> bool,
+        action: impl FnOnce(&mut P, Option<Instant>) -> T,
+    ) -> Option<T> {
         let mut event = None;
         let result = self.lock.with(|policy| {
             let result = action(policy, needs_time(policy).then(|| self.clock.now()));
@@ -183,7 +187,8 @@ impl<P: Policy, L: Lock<Value = P>, C: Clock, O: Listener> Locked<L, C, O> {
             }
             Ok(ticket)
         };
-        let ticket = self.enter(|policy| policy.needs_time(None), admit).unwrap_or(Err(Rejection::CONTENDED))?;
+        let ticket =
+            self.enter(|policy| policy.needs_time(None), admit).unwrap_or(Err(Rejection::CONTENDED))?;
         Ok(Permit::new(self, ticket))
     }
 

@@ -64,7 +64,9 @@ impl<'a, K: Keeper> Permit<'a, K> {
     fn finish(&mut self, outcome: Outcome) {
         if K::Policy::FOLLOWS_CALLS && !self.ticket.is_finished() {
             let needs_time = |policy: &K::Policy| policy.needs_time(Some(outcome));
-            self.keeper.enter(needs_time, |policy, now| policy.finish(now.unwrap_or_default(), &mut self.ticket, outcome));
+            self.keeper.enter(needs_time, |policy, now| {
+                policy.finish(now.unwrap_or_default(), &mut self.ticket, outcome)
+            });
         }
     }
 }

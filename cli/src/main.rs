@@ -1,0 +1,76 @@
+//! The `weir` command.
+
+#![forbid(unsafe_code)]
+
+mod input;
+mod replay;
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use indicatif::HumanBytes;
+
+/// Checks Weir rule files, and replays traffic through them.
+#[derive(Parser)]
+#[command(name = "weir", version)]
+enum Command {
+    /// Explain a rule file in plain words, or say what is wrong with it
+    Check {
+        /// A rule file: JSON if its name ends in .json, and otherwise YAML
+        rules: PathBuf,
+    },
+    /// Show what the rules would have done to recorded traffic
+    #[command(after_help = replay::TRACE_HELP)]
+    Replay {
+        /// Print one line of JSON for each call, instead of a summary
+        #[arg(long)]
+        json: bool,
+        /// A rule file: JSON if its name ends in .json, and otherwise YAML
+        rules: PathBuf,
+        /// One JSON object for each call, a line each, or - for standard input
+        trace: PathBuf,
+    },
+    /// Print the rule file's JSON Schema
+    Schema,
+}
+
+fn check(path: &Path, out: &mut impl Write) -> Result<()> {
+    let rules = input::read_rules(path)?;
+    let warnings = rules.warnings();
+    write!(out, "{}", rules.explain())?;
+    out.flush()?;
+    for warning in &warnings {
+        eprintln!("warning: {}: {warning}", path.display());
+    }
+    let resources = replay::counted(rules.resources().count() as u64, "resource");
+    let (warnings, memory) =
+        (replay::counted(warnings.len() as u64, "warning"), HumanBytes(rules.state_bytes()));
+    Ok(writeln!(out, "{} is sound: {resources}, {warnings}, {memory} of state.", path.display())?)
+}
+
+fn run(command: Command) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match command {
+        Command::Check { rules } => check(&rules, &mut out)?,
+        Command::Replay { json, rules, trace } => {
+            replay::run(&input::read_rules(&rules)?, &trace, json, &mut out)?
+        }
+        Command::Schema => writeln!(out, "{}", serde_json::to_string_pretty(&weir_rules::json_schema())?)?,
+    }
+    Ok(out.flush()?)
+}
+
+fn main() -> ExitCode {
+    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    match run(Command::parse()) {
+        // A reader such as `head` has seen all that it wants.
+        Err(error) if !error.downcast_ref().is_some_and(is_closed_pipe) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}

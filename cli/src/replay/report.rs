@@ -1,0 +1,204 @@
+//! The two outputs of a replay: a line for each call, or a summary for people.
+
+use std::collections::{HashMap, VecDeque};
+use std::io::{self, Write};
+
+use indicatif::HumanCount;
+use serde::Serialize;
+use weir_core::{BreakerState, Duration, Instant, Reason, ResourceId, Stats, Verdict};
+use weir_rules::{Engine, Rules};
+
+use super::counted;
+
+/// What became of one call.
+pub struct Decision {
+    /// Its position in the trace.
+    pub number: u64,
+    /// Its resource's position in the rule file.
+    pub resource: Option<usize>,
+    pub at: Instant,
+    pub verdict: Verdict,
+    pub would_refuse: Option<Reason>,
+    /// Its breaker's state, just after it ended or was refused.
+    pub state: Option<BreakerState>,
+}
+
+pub trait Report {
+    /// Decisions come as calls end, which is not the order in which they arrived.
+    fn decide(&mut self, decision: Decision) -> io::Result<()>;
+
+    fn breaker_opened(&mut self, _: ResourceId) {}
+
+    fn finish(&mut self, _: &Engine) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Serialize)]
+struct Line {
+    admitted: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wait_us: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after_us: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    would_refuse: Option<Reason>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<BreakerState>,
+}
+
+/// Prints in the trace's order, so it holds the lines since the oldest call that is not over.
+pub struct Lines<W> {
+    out: W,
+    printed: u64,
+    held: VecDeque<Option<Line>>,
+}
+
+impl<W> Lines<W> {
+    pub fn new(out: W) -> Self {
+        Self { out, printed: 0, held: VecDeque::new() }
+    }
+}
+
+impl<W: Write> Report for Lines<W> {
+    fn decide(&mut self, Decision { number, verdict, would_refuse, state, .. }: Decision) -> io::Result<()> {
+        let place = (number - self.printed) as usize;
+        self.held.resize_with(self.held.len().max(place + 1), || None);
+        self.held[place] = Some(Line {
+            admitted: verdict.is_ok(),
+            wait_us: verdict.ok().map(Duration::as_micros),
+            reason: verdict.err().map(|rejection| rejection.reason()),
+            retry_after_us: verdict
+                .err()
+                .and_then(|rejection| rejection.retry_after())
+                .map(Duration::as_micros),
+            would_refuse,
+            state,
+        });
+        while let Some(line) = self.held.front_mut().and_then(Option::take) {
+            serde_json::to_writer(&mut self.out, &line)?;
+            self.out.write_all(b"\n")?;
+            self.held.pop_front();
+            self.printed += 1;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Default)]
+struct Tally {
+    calls: u64,
+    admitted: u64,
+    delayed: u64,
+    total_wait: Duration,
+    longest_wait: Duration,
+    refused: Vec<(Reason, u64)>,
+}
+
+pub struct Summary<'a, W> {
+    rules: &'a Rules,
+    out: W,
+    /// One for each resource, or one for all calls if there is none.
+    tallies: Vec<Tally>,
+    openings: HashMap<ResourceId, u64>,
+    span: Option<(Instant, Instant)>,
+}
+
+impl<'a, W> Summary<'a, W> {
+    pub fn new(rules: &'a Rules, out: W) -> Self {
+        let tallies = vec![Tally::default(); rules.resources().count().max(1)];
+        Self { rules, out, tallies, openings: HashMap::new(), span: None }
+    }
+}
+
+fn readable(time: Duration) -> String {
+    format!("{:.1?}", std::time::Duration::from(time))
+}
+
+impl Tally {
+    fn write(&self, out: &mut impl Write, stats: &Stats) -> io::Result<()> {
+        let mut row = |label: &str, count: u64, remark: &str| {
+            let (share, count) = (100.0 * count as f64 / self.calls as f64, HumanCount(count).to_string());
+            writeln!(out, "{}", format!("  {label:<28}{count:>13}  {share:>5.1}%  {remark}").trim_end())
+        };
+        row("admitted", self.admitted, "")?;
+        let mean_wait = Duration::from_micros(self.total_wait.as_micros() / self.delayed.max(1));
+        let waits =
+            format!("by {} on average, and {} at most", readable(mean_wait), readable(self.longest_wait));
+        let dry_run = Reason::REFUSALS
+            .iter()
+            .map(|reason| (format!("  dry run: {}", reason.name()), stats.would_refuse(*reason), ""));
+        let admitted = [
+            ("  delayed", self.delayed, &*waits),
+            ("  failed", stats.failed(), ""),
+            ("  slow", stats.slow(), ""),
+        ];
+        for (label, count, remark) in admitted
+            .map(|(label, count, remark)| (label.to_owned(), count, remark))
+            .into_iter()
+            .chain(dry_run)
+        {
+            if count > 0 {
+                row(&label, count, remark)?;
+            }
+        }
+        row("refused", self.calls - self.admitted, "")?;
+        for (reason, count) in &self.refused {
+            row(
+                &format!("  {}", reason.name()),
+                *count,
+                if *reason == Reason::Queued { "still waiting when the trace ended" } else { "" },
+            )?;
+        }
+        if stats.overflowed() > 0 {
+            row("had to share an allowance", stats.overflowed(), "raise max_keys")?;
+        }
+        Ok(())
+    }
+}
+
+impl<W: Write> Report for Summary<'_, W> {
+    fn decide(&mut self, Decision { resource, at, verdict, .. }: Decision) -> io::Result<()> {
+        self.span = Some(self.span.map_or((at, at), |(first, last)| (first.min(at), last.max(at))));
+        let tally = &mut self.tallies[resource.unwrap_or(0)];
+        tally.calls += 1;
+        match verdict {
+            Ok(wait) => {
+                tally.admitted += 1;
+                tally.delayed += u64::from(!wait.is_zero());
+                (tally.total_wait, tally.longest_wait) =
+                    (tally.total_wait + wait, tally.longest_wait.max(wait));
+            }
+            Err(rejection) => {
+                match tally.refused.iter_mut().find(|(reason, _)| *reason == rejection.reason()) {
+                    Some((_, count)) => *count += 1,
+                    None => tally.refused.push((rejection.reason(), 1)),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn breaker_opened(&mut self, resource: ResourceId) {
+        *self.openings.entry(resource).or_default() += 1;
+    }
+
+    fn finish(&mut self, engine: &Engine) -> io::Result<()> {
+        let Some((first, last)) = self.span else { return writeln!(self.out, "The trace has no calls.") };
+        let calls = self.tallies.iter().map(|tally| tally.calls).sum();
+        writeln!(self.out, "{} over {}", counted(calls, "call"), readable(last - first))?;
+
+        let names = self.rules.resources().chain(["all calls"]);
+        for (name, tally) in names.zip(&self.tallies).filter(|(_, tally)| tally.calls > 0) {
+            let resource = engine.resource(name);
+            writeln!(self.out, "\n{}: {}", name.escape_debug(), counted(tally.calls, "call"))?;
+            tally.write(&mut self.out, resource.and_then(|id| engine.stats(id)).unwrap_or(&Stats::new()))?;
+            if let Some(openings) = resource.and_then(|id| self.openings.get(&id)) {
+                writeln!(self.out, "  The breaker opened {}.", counted(*openings, "time"))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,267 @@
+//! A rule file in plain words, with its defaults filled in.
+
+use std::fmt::{self, Display, Formatter};
+
+use weir_core::Priority;
+use weir_core::internal::Mode;
+
+use crate::error::At;
+use crate::file::*;
+use crate::values::LimitUse;
+
+pub(crate) struct Explanation<'a>(pub &'a RuleFile);
+
+/// Writes its text only if the setting is given, with the setting's value under the name before `in`.
+macro_rules! given {
+    ($out:ident, $name:ident in $setting:expr, $($text:tt)+) => {
+        if let Some($name) = &$setting {
+            write!($out, $($text)+)?;
+        }
+    };
+}
+
+fn list(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    const SHOWN: usize = 10;
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+    match items.count() {
+        _ if shown.is_empty() => "nobody".into(),
+        0 => shown.join(separator),
+        more => format!("{} and {more} more", shown.join(separator)),
+    }
+}
+
+impl Display for Explanation<'_> {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let file = self.0;
+        if let Some(http) = &file.http {
+            match http.trusted_hops {
+                0 => writeln!(
+                    out,
+                    "HTTP\n  A client's address is its connection's; X-Forwarded-For is ignored."
+                )?,
+                hops => writeln!(
+                    out,
+                    "HTTP\n  A client's address is entry {hops} from the end of X-Forwarded-For."
+                )?,
+            }
+            if !http.exempt.is_empty() {
+                writeln!(
+                    out,
+                    "  No limit applies to {}.",
+                    list(http.exempt.iter().map(|network| network.0), ", ")
+                )?;
+            }
+            writeln!(out)?;
+        }
+        for (name, limit) in file.limits.iter() {
+            writeln!(out, "Limit {name:?}, shared by the resources that use it\n  {limit}\n")?;
+        }
+        for (name, resource) in file.resources.iter() {
+            writeln!(out, "Resource {name:?}\n{resource}")?;
+        }
+        given!(out, system in file.system, "System\n{system}\n");
+        Ok(())
+    }
+}
+
+impl Display for ResourceSection {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        given!(out, matches in self.matches, "  {matches}\n");
+        match self.mode {
+            Mode::Enforce => {}
+            Mode::DryRun => {
+                writeln!(out, "  Dry run: what these rules would refuse is counted, and admitted.")?
+            }
+            Mode::Disabled => writeln!(out, "  Disabled: every call is refused.")?,
+        }
+        match self.priority {
+            Priority::Low => writeln!(out, "  Its calls are low priority, and the first to be shed.")?,
+            Priority::Normal => {}
+            Priority::Critical => writeln!(out, "  Its calls are critical, and never shed.")?,
+        }
+        if let Some(AccessSection { key, allow, deny }) = &self.access {
+            given!(out, names in allow, "  Lets in only callers whose {key} is {}.\n", list(names, " or "));
+            given!(out, names in deny, "  Keeps out callers whose {key} is {}.\n", list(names, " or "));
+        }
+        given!(out, breaker in self.breaker, "  {breaker}\n");
+        given!(out, bulkhead in self.bulkhead, "  {bulkhead}\n");
+        for limit in &self.limits.0 {
+            match limit {
+                LimitUse::Named(name) => writeln!(out, "  Draws on the limit {name:?}.")?,
+                LimitUse::Inline(limit) => writeln!(out, "  {limit}")?,
+            }
+        }
+        if self.limits.0.is_empty() && self.breaker.is_none() && self.bulkhead.is_none() {
+            writeln!(out, "  Has no limit, breaker or bulkhead.")?;
+        }
+        given!(out, timeout in self.timeout, "  A call fails once it has taken {timeout}.\n");
+        given!(out, statuses in self.failure_statuses, "  A response of {} is a failure.\n", list(statuses, " or "));
+        given!(out, retry in self.retry, "  {retry}\n");
+        if let Some(FallbackSection { status, body, .. }) = &self.fallback {
+            writeln!(
+                out,
+                "  Falls back on a fixed response: status {}, {} bytes.",
+                status.unwrap_or(200),
+                body.len()
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for MatchSection {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        write!(
+            out,
+            "Matches {} requests",
+            if self.methods.is_empty() { "all".into() } else { list(&self.methods, " and ") }
+        )?;
+        given!(out, host in self.host, " to {host}");
+        given!(out, path in self.path, " for {path}");
+        given!(out, prefix in self.path_prefix, " under {prefix}");
+        out.write_str(".")
+    }
+}
+
+impl Display for LimitSection {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let Some(rate) = self.rate else { return Ok(()) };
+        let (count, period) = (rate.count(), rate.period());
+        match self.algorithm {
+            Algorithm::TokenBucket => {
+                write!(out, "Allows a burst of {}, then {rate}", self.burst.unwrap_or(count))?
+            }
+            Algorithm::LeakyBucket => write!(out, "Spaces calls evenly at {rate}, with no burst")?,
+            Algorithm::WarmUp => {
+                let (cold, time) =
+                    (self.cold_factor.unwrap_or(DEFAULT_COLD_FACTOR), self.warm_up.unwrap_or_default());
+                write!(
+                    out,
+                    "Spaces calls evenly, starting {cold} times slower and reaching {rate} after {time} of use"
+                )?;
+            }
+            Algorithm::FixedWindow => write!(out, "Allows {count} in each fixed window of {period}")?,
+            Algorithm::SlidingWindow => {
+                write!(
+                    out,
+                    "Allows {count} in the last {period}, counted in {} buckets",
+                    self.buckets.unwrap_or(DEFAULT_BUCKETS)
+                )?;
+            }
+            Algorithm::SlidingLog => write!(out, "Never allows more than {count} in any {period}")?,
+        }
+        given!(out, key in self.key, ", for each {key} (room for {} keys)", self.max_keys.unwrap_or(DEFAULT_MAX_KEYS));
+        out.write_str(if self.cluster { ", across the cluster." } else { "." })?;
+
+        if self.algorithm == Algorithm::SlidingLog && self.entries(rate) < count {
+            write!(out, " Beyond {} calls in a window it errs on the strict side.", self.entries(rate))?;
+        }
+        if self.delays() {
+            let bounds = [
+                self.max_wait.map(|wait| wait.to_string()),
+                self.queue.map(|queue| format!("the time that {queue} take to drain")),
+            ];
+            let choice = if bounds.iter().all(Option::is_some) { ", whichever is less" } else { "" };
+            write!(out, " Delays a call by up to {}{choice}.", list(bounds.iter().flatten(), " or "))?;
+        }
+        given!(out, reserve in self.reserve, " Keeps {reserve} for critical calls.");
+        given!(out, time in self.block_for, " Locks out a caller who is refused for {time}.");
+        for (applies, text) in [
+            (self.counts == Counts::Calls, " Counts calls, whatever their cost."),
+            (self.start == Start::Empty, " Starts empty."),
+            (self.mode == LimitMode::DryRun, " Dry run: it counts what it would refuse, and admits it."),
+        ] {
+            out.write_str(if applies { text } else { "" })?;
+        }
+        if !self.refund_on.is_empty() {
+            write!(out, " A response of {} is refunded.", list(&self.refund_on, " or "))?;
+        }
+        if !self.overrides.is_empty() {
+            let describe = |(key, own): &(String, OverrideSection)| {
+                let burst = own.burst.map(|burst| format!(" with a burst of {burst}")).unwrap_or_default();
+                format!("{key:?} gets {}{burst}", own.rate.unwrap_or(rate))
+            };
+            write!(out, " Overrides: {}.", list(self.overrides.iter().map(describe), ", "))?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for BulkheadSection {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        write!(out, "Allows {} in flight", self.max_concurrent.unwrap_or_default())?;
+        given!(out, key in self.key, " for each {key}");
+        if self.queue > 0 {
+            write!(out, ", and queues {} more", self.queue)?;
+        }
+        given!(out, wait in self.max_wait, " for up to {wait}");
+        given!(out, hold in self.max_hold, ". A slot that is never released expires after {hold}");
+        out.write_str(".")
+    }
+}
+
+impl Display for BreakerSection {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let rule = self.rule(At("")).map_err(|_| fmt::Error)?;
+        let slow_call = self.slow_call.unwrap_or_default();
+        let in_window = [
+            rule.failure_share().map(|rate| format!("{rate} fail")),
+            self.failure_count.map(|count| format!("{count} fail")),
+            self.slow_rate.map(|rate| format!("{} take longer than {slow_call}", rate.0)),
+        ];
+        let window = match self.window_calls {
+            Some(calls) => format!("of the last {calls} calls"),
+            None => format!("of the calls in the last {}", self.window.unwrap_or(DEFAULT_WINDOW)),
+        };
+        let criteria = [
+            in_window.iter().any(Option::is_some).then(|| {
+                format!(
+                    "when, {window} (at least {}), {}",
+                    rule.fewest_calls(),
+                    list(in_window.iter().flatten(), " or ")
+                )
+            }),
+            self.consecutive_failures.map(|count| format!("when failures in a row reach {count}")),
+        ];
+        write!(
+            out,
+            "The breaker opens {}. It stays open for {}",
+            list(criteria.iter().flatten(), ", or "),
+            rule.first_wait()
+        )?;
+        given!(out, longest in self.max_open_for, " (doubling up to {longest})");
+        match self.probes.unwrap_or(1) {
+            1 => write!(out, ", then sends one probe."),
+            probes => write!(out, ", then sends {probes} probes."),
+        }
+    }
+}
+
+impl Display for RetrySection {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let (first, longest) = self.rule(At("")).map_err(|_| fmt::Error)?.backoff_range();
+        write!(
+            out,
+            "Makes up to {} attempts, with pauses that grow from {first} to at most {longest}",
+            self.attempts.unwrap_or(DEFAULT_ATTEMPTS)
+        )?;
+        given!(out, deadline in self.deadline, ", all within {deadline}");
+        given!(out, budget in self.budget, ". Retries are held to {} of calls", budget.0);
+        out.write_str(if self.on_refusal { ". Refusals are retried too." } else { "." })
+    }
+}
+
+impl Display for SystemSection {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        given!(out, calls in self.max_concurrent, "  Refuses all but critical calls while {calls} are in flight.\n");
+        given!(out, rate in self.max_rate, "  Refuses all but critical calls above {rate}.\n");
+        given!(out, latency in self.max_latency, "  Sheds low calls, then normal ones, while mean latency is above {latency}.\n");
+        for (name, gauge) in self.gauges.iter() {
+            let sheds = if gauge.sheds == Sheds::Low { "low calls" } else { "low calls, then normal ones," };
+            given!(out, threshold in gauge.above, "  Sheds {sheds} while {name} is above {threshold}.\n");
+            given!(out, threshold in gauge.below, "  Sheds {sheds} while {name} is below {threshold}.\n");
+        }
+        Ok(())
+    }
+}

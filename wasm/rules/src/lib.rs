@@ -1,0 +1,180 @@
+//! Reads Weir rule files, and makes engines that enforce them. Only loading allocates.
+//!
+//! ```
+//! use weir_core::{Call, Guard, Instant};
+//! use weir_rules::{Host, Rules};
+//!
+//! let rules = Rules::from_json(r#"{"resources": {"login": {"limits": [{"rate": "1/min", "key": "ip"}]}}}"#)?;
+//! let host = Host::new(0x5eed);
+//! let mut engine = rules.engine(&host);
+//!
+//! let call = Call::to(engine.resource("login").unwrap()).key("192.0.2.1");
+//! assert!(engine.admit(Instant::ZERO, &call).is_ok());
+//! assert!(engine.admit(Instant::ZERO, &call).is_err());
+//!
+//! // New rules keep the state of each policy that is still there.
+//! let looser = Rules::from_json(r#"{"resources": {"login": {"limits": [{"rate": "5/min", "key": "ip"}]}}}"#)?;
+//! looser.reload(&mut engine, Instant::ZERO, &host);
+//! assert!(engine.admit(Instant::ZERO, &call).is_err());
+//! # Ok::<(), weir_rules::Problem>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod advice;
+mod compile;
+mod error;
+mod explain;
+mod file;
+#[cfg(feature = "schema")]
+mod schema;
+mod settings;
+mod values;
+
+use std::fmt::Display;
+
+use serde::Deserializer;
+use weir_core::internal::{Memory, Plan};
+use weir_core::{Duration, Instant};
+
+pub use crate::advice::Feature;
+use crate::compile::{Compiled, Heap, compile};
+pub use crate::error::Problem;
+#[doc(hidden)]
+pub use crate::error::suggestion;
+use crate::file::RuleFile;
+#[cfg(feature = "schema")]
+#[doc(hidden)]
+pub use crate::schema::json_schema;
+pub use crate::values::{KeyPart, KeySource};
+
+/// The largest rule file: 4 MiB.
+pub const MAX_FILE_BYTES: usize = 4 << 20;
+/// The most memory that a file's limits, breakers and queues may need: 256 MiB.
+const MAX_STATE_BYTES: u64 = 256 << 20;
+/// The most different `key` settings in one file.
+const MAX_KEY_SOURCES: usize = 64;
+
+/// An engine that has its state to itself. See [`weir_core::Engine`] for its methods.
+pub type Engine = weir_core::Engine<Heap, Memory<Box<[u64]>>>;
+
+/// What an engine needs to know about where it runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Host {
+    seed: u64,
+    utc_offset: Option<Duration>,
+}
+
+impl Host {
+    /// `seed` is for hashing keys and for jitter. Make it random, except in tests.
+    pub const fn new(seed: u64) -> Self {
+        Self { seed, utc_offset: None }
+    }
+
+    /// Aligns fixed windows to UTC, given the Unix time at which the engine's clock read zero.
+    #[must_use]
+    pub const fn clock_zero_at(self, unix_time: Duration) -> Self {
+        Self { utc_offset: Some(unix_time), ..self }
+    }
+}
+
+/// A reading for [`Engine::set_gauge`](weir_core::Engine::set_gauge), on the scale of a rule file's thresholds.
+pub fn gauge_reading(value: f64) -> i64 {
+    (value * 1e6).round() as i64
+}
+
+/// A rule file that has been read and found sound.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    file: RuleFile,
+    key_sources: Vec<KeySource>,
+    state_bytes: u64,
+}
+
+impl Rules {
+    /// Reads a rule file in JSON.
+    pub fn from_json(text: &str) -> Result<Self, Problem> {
+        Self::check_size(text.len())?;
+        let mut parser = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
+        let rules = Self::from_parser(&mut parser, ToString::to_string)?;
+        parser.end().map_err(|error| Problem::new("", error.to_string()))?;
+        Ok(rules)
+    }
+
+    /// Refuses a file of this many bytes if that is more than [`MAX_FILE_BYTES`].
+    #[doc(hidden)]
+    pub fn check_size(bytes: usize) -> Result<(), Problem> {
+        if bytes <= MAX_FILE_BYTES {
+            Ok(())
+        } else {
+            Err(Problem::new("", "a rule file can be at most 4 MiB"))
+        }
+    }
+
+    /// Reads a rule file in another format. `describe` words the parser's errors.
+    #[doc(hidden)]
+    pub fn from_parser<'de, D: Deserializer<'de>>(
+        parser: D,
+        describe: impl Fn(&D::Error) -> String,
+    ) -> Result<Self, Problem> {
+        let file: Option<RuleFile> = serde_path_to_error::deserialize(parser)
+            .map_err(|error| Problem::from_parser(&error.path().to_string(), &describe(error.inner())))?;
+        // A file that was caught half-written must not pass for one with no rules.
+        let file =
+            file.ok_or_else(|| Problem::new("", "the rule file is empty; for no rules at all, write {}"))?;
+        let Compiled { plan, key_sources } = compile(&file, None)?;
+        Ok(Self { state_bytes: plan.words() * 8, file, key_sources })
+    }
+
+    /// The plan for an engine on any store.
+    #[doc(hidden)]
+    pub fn plan(&self, host: &Host) -> Plan<Heap> {
+        compile(&self.file, host.utc_offset).expect("these rules compiled when they were read").plan
+    }
+
+    fn blank_state(&self) -> Box<[u64]> {
+        vec![0; (self.state_bytes / 8) as usize].into()
+    }
+
+    /// A new engine that enforces these rules.
+    pub fn engine(&self, host: &Host) -> Engine {
+        Engine::new(self.plan(host), Memory::new(self.blank_state(), host.seed))
+            .expect("the state was sized for this plan")
+    }
+
+    /// Makes a running engine enforce these rules. Each policy that is still there keeps its state, and the
+    /// calls in flight end as they should.
+    pub fn reload(&self, engine: &mut Engine, now: Instant, host: &Host) {
+        engine.reload(now, self.plan(host), self.blank_state()).expect("the state was sized for this plan");
+    }
+
+    /// The resources' names, in the file's order.
+    pub fn resources(&self) -> impl Iterator<Item = &str> {
+        self.file.resources.names()
+    }
+
+    /// The different keys that the rules use, in the order that [`Call::keys`](weir_core::Call::keys) takes them.
+    pub fn key_sources(&self) -> &[KeySource] {
+        &self.key_sources
+    }
+
+    /// How many bytes of state an engine for these rules holds.
+    pub const fn state_bytes(&self) -> u64 {
+        self.state_bytes
+    }
+
+    /// What is allowed, but probably not meant.
+    pub fn warnings(&self) -> Vec<Problem> {
+        self.file.warnings()
+    }
+
+    /// The paths of the settings that need this feature. A host that lacks it should report them.
+    pub fn settings_that_need(&self, feature: Feature) -> Vec<String> {
+        self.file.settings_that_need(feature)
+    }
+
+    /// The rules in plain words. The wording is for people, and may change.
+    pub fn explain(&self) -> impl Display {
+        explain::Explanation(&self.file)
+    }
+}
