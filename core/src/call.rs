@@ -43,7 +43,10 @@ impl<'a> Key<'a> {
     /// Saved state holds these hashes, so the function is one whose output is specified.
     #[inline]
     pub(crate) fn hash(self, seed: u64) -> u64 {
-        let hash = |bytes, seed| rapidhash_v3_nano_inline::<true, true>(bytes, &RapidSecrets::seed_cpp(seed));
+        #[inline(always)]
+        fn hash(bytes: &[u8], seed: u64) -> u64 {
+            rapidhash_v3_nano_inline::<true, true>(bytes, &RapidSecrets::seed_cpp(seed))
+        }
         match self {
             Self::Number(number) => hash(&number.to_le_bytes(), !seed),
             Self::Bytes(bytes) => hash(bytes, seed),

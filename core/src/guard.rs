@@ -62,7 +62,7 @@ fn first_time(done: &mut bool) -> bool {
 /// ```
 pub trait Guard: Policy {
     /// Admits the call, perhaps after a [wait](Ticket::wait), or refuses it and spends nothing.
-    #[inline]
+    #[inline(always)]
     fn admit(&mut self, now: Instant, call: &Call<'_>) -> Result<Ticket<Self::Claim>, Rejection> {
         let now = now.max(self.latest());
         let (claim, wait) = self.acquire(now, call)?;
@@ -83,7 +83,7 @@ pub trait Guard: Policy {
     }
 
     /// Reports how the call ended. It keeps its slots, since work that has timed out may still be running.
-    #[inline]
+    #[inline(always)]
     fn record(&mut self, now: Instant, ticket: &mut Ticket<Self::Claim>, outcome: Outcome) {
         if first_time(&mut ticket.recorded) {
             let now = now.max(self.latest());
@@ -95,7 +95,7 @@ pub trait Guard: Policy {
     }
 
     /// Frees the call's slots.
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, now: Instant, ticket: &mut Ticket<Self::Claim>) {
         if first_time(&mut ticket.released) {
             self.update(now, &mut ticket.claim, Update::Released);
@@ -103,7 +103,7 @@ pub trait Guard: Policy {
     }
 
     /// Reports how the call ended, and frees its slots.
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, now: Instant, ticket: &mut Ticket<Self::Claim>, outcome: Outcome) {
         self.record(now, ticket, outcome);
         self.release(now, ticket);

@@ -164,7 +164,7 @@ impl core::error::Error for Rejection {}
 pub type Verdict = Result<Duration, Rejection>;
 
 /// The answer of two policies together: the longer wait, or all that is known about the refusal.
-#[inline]
+#[inline(always)]
 pub(crate) fn both(first: Verdict, second: Verdict) -> Verdict {
     match (first, second) {
         (Ok(first), Ok(second)) => Ok(first.max(second)),

@@ -74,6 +74,23 @@ impl CircuitHead {
         Self::state_of(self.phase)
     }
 
+    /// The pass for a call that changes nothing by being admitted.
+    #[inline]
+    pub(crate) fn free_pass(&self) -> Option<Pass> {
+        (self.phase == CLOSED).then_some(Pass { epoch: self.epoch, probe: Pass::NO_PROBE })
+    }
+
+    /// A count window that is full of successes stays so after one more, which is a healthy service's usual case.
+    #[inline]
+    pub(super) fn is_unmoved_by<W: Window>(&self, rule: &BreakerRule, outcome: Outcome) -> bool {
+        let is_spotless = self.tally == Tally { calls: rule.size.into(), ..Tally::EMPTY };
+        outcome == Outcome::Success
+            && self.phase == CLOSED
+            && is_spotless
+            && !W::is_timed(rule)
+            && !rule.slow_call.is_set()
+    }
+
     #[inline]
     const fn state_of(phase: u8) -> BreakerState {
         match phase {
@@ -89,13 +106,21 @@ impl CircuitHead {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Pass {
     epoch: u32,
-    probe: Option<u8>,
+    /// Its timer, if it is a probe. This is not an `Option`, whose padding makes a ticket slow to copy.
+    probe: u32,
 }
 
 impl Pass {
+    const NO_PROBE: u32 = u32::MAX;
+
+    #[inline]
+    fn is_probe(self) -> bool {
+        self.probe != Self::NO_PROBE
+    }
+
     #[inline]
     pub(crate) fn terms(self, rule: &BreakerRule) -> Terms {
-        Terms { slow_call: rule.slow_after(), is_probe: self.probe.is_some(), ..Terms::NONE }
+        Terms { slow_call: rule.slow_after(), is_probe: self.is_probe(), ..Terms::NONE }
     }
 }
 
@@ -201,16 +226,10 @@ impl Circuit<'_> {
         }
     }
 
-    /// The pass for a call that changes nothing by being admitted.
-    #[inline]
-    pub fn free_pass(&self) -> Option<Pass> {
-        (self.head.phase == CLOSED).then_some(Pass { epoch: self.head.epoch, probe: None })
-    }
-
     /// Admits a call that has passed [`Self::check`].
     #[inline]
     pub fn commit(&mut self, wait: Duration) -> Pass {
-        self.free_pass().unwrap_or_else(|| self.send_probe(wait))
+        self.head.free_pass().unwrap_or_else(|| self.send_probe(wait))
     }
 
     #[cold]
@@ -219,8 +238,8 @@ impl Circuit<'_> {
             self.enter(HALF_OPEN);
         }
         let deadline = self.head.seen + wait + self.rule.probe_timeout.get();
-        let unsent = (0..=u8::MAX).zip(self.timers.iter_mut()).find(|(_, timer)| **timer == UNSENT);
-        let probe = unsent.map(|(probe, timer)| {
+        let unsent = (0..Pass::NO_PROBE).zip(self.timers.iter_mut()).find(|(_, timer)| **timer == UNSENT);
+        let probe = unsent.map_or(Pass::NO_PROBE, |(probe, timer)| {
             *timer = deadline;
             probe
         });
@@ -248,8 +267,8 @@ impl Circuit<'_> {
             Outcome::Cancelled if slow => Some(Mark::new(false, true)),
             Outcome::Cancelled | Outcome::Ignored => None,
         };
-        if let Some(probe) = pass.probe {
-            return self.record_probe(probe, mark);
+        if pass.is_probe() {
+            return self.record_probe(pass.probe as usize, mark);
         }
         let Some(mark) = mark else { return };
         match outcome {
@@ -264,8 +283,8 @@ impl Circuit<'_> {
     }
 
     #[cold]
-    fn record_probe(&mut self, probe: u8, mark: Option<Mark>) {
-        let Some(timer) = self.timers.get_mut(usize::from(probe)).filter(|timer| **timer != REPORTED) else {
+    fn record_probe(&mut self, probe: usize, mark: Option<Mark>) {
+        let Some(timer) = self.timers.get_mut(probe).filter(|timer| **timer != REPORTED) else {
             return;
         };
         *timer = if mark.is_some() { REPORTED } else { UNSENT };

@@ -79,7 +79,7 @@ impl Window for AnyWindow {
 }
 
 impl Circuit<'_> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn remember<W: Window>(&mut self, mark: Mark) {
         if W::is_timed(self.rule) {
             self.roll_buckets();
@@ -90,7 +90,7 @@ impl Circuit<'_> {
     }
 
     /// The cursor is the place of the oldest result, which this one replaces.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_mark(&mut self, mark: Mark) {
         let Some(place) = self.history.get_mut(usize::from(self.head.cursor)) else { return };
         let oldest = core::mem::replace(place, mark.0);

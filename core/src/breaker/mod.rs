@@ -233,13 +233,26 @@ impl<H: History, const PROBES: usize> Policy for Breaker<H, PROBES> {
         Ok(self.circuit().commit(wait))
     }
 
+    #[inline]
+    fn acquire(&mut self, now: Instant, call: &Call<'_>) -> Result<(Pass, Duration), Rejection> {
+        self.head.seen = self.head.seen.max(now);
+        let pass = match self.head.free_pass() {
+            Some(pass) => pass,
+            None => self.check(now, call).map(|wait| self.circuit().commit(wait))?,
+        };
+        Ok((pass, Duration::ZERO))
+    }
+
     fn recheck(&mut self, now: Instant, _: &Call<'_>, pass: &mut Pass) -> Result<(), Rejection> {
         self.circuit_at(now).recheck(pass)
     }
 
-    #[inline]
+    #[inline(always)]
     fn update(&mut self, now: Instant, pass: &mut Pass, update: Update) {
-        if let Update::Ended(outcome, latency) = update {
+        let Update::Ended(outcome, latency) = update else { return };
+        if self.head.is_unmoved_by::<H>(&self.rule, outcome) {
+            self.head.seen = self.head.seen.max(now);
+        } else {
             self.circuit_at(now).record::<H>(*pass, outcome, latency);
         }
     }

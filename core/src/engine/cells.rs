@@ -43,7 +43,7 @@ pub(super) struct Cells<'a, L: Lists, S> {
 }
 
 impl<L: Lists, S: Store> Cells<'_, L, S> {
-    #[inline]
+    #[inline(always)]
     fn update<'s, T>(
         &mut self,
         (site, shard): (&cell::Site, u32),
@@ -51,9 +51,12 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
         mut change: impl FnMut(&Header, &mut [u64]) -> Option<(T, bool)>,
     ) -> Option<T> {
         let cell = CellRef { site, shard, must_land: self.must_land };
-        let result = self
-            .store
-            .update(cell, spec, |words| split(words).and_then(|(header, body)| change(header, body)));
+        let result = self.store.update(
+            cell,
+            spec,
+            #[inline(always)]
+            |words| split(words).and_then(|(header, body)| change(header, body)),
+        );
         if result.is_none() && self.must_land {
             bump(&mut self.outbox.lost_updates);
         }
@@ -61,7 +64,7 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
     }
 
     /// In each of these, `change` returns its result and whether its changes must be kept.
-    #[inline]
+    #[inline(always)]
     pub fn system<T>(&mut self, mut change: impl FnMut(&mut SystemCell<'_>) -> (T, bool)) -> Option<T> {
         let (system, now) = (&self.plan.system, self.now);
         let (result, shedding) = self.update(
@@ -84,7 +87,7 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
         Some(result)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn resource<T>(
         &mut self,
         resource: &Resource<L>,
@@ -110,7 +113,7 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
     }
 
     /// `change` is also given the cell's [birth](Header::born).
-    #[inline]
+    #[inline(always)]
     pub fn table<T>(
         &mut self,
         limit: &Limit<L>,

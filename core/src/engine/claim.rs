@@ -56,7 +56,7 @@ impl Claim {
 }
 
 impl<L: Lists, S: Store> Cells<'_, L, S> {
-    #[inline]
+    #[inline(always)]
     pub fn update_claim(&mut self, claim: &mut Claim, update: Update) {
         let resource = self.plan.resource(claim.resource);
         let [limits @ .., bulkhead] = &mut claim.held;

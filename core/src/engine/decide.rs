@@ -62,7 +62,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         verdict
     }
 
-    #[inline]
+    #[inline(always)]
     fn ask_system(&mut self, call: &Call<'_>) -> Verdict {
         let priority = call.get_priority();
         self.system(|cell| {
@@ -73,7 +73,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         .unwrap_or(CONTENDED)
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge_system(&mut self, call: &Call<'_>, claim: &mut Claim) -> Result<(), Rejection> {
         if self.plan.system.rule.counts_calls() {
             let taken_at = self.system(|cell| {
@@ -85,7 +85,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
     }
 
     /// A closed breaker gives its pass at once, since that changes nothing.
-    #[inline]
+    #[inline(always)]
     fn ask_resource(&mut self, resource: &Resource<L>, call: &Call<'_>, claim: &mut Claim) -> Verdict {
         let now = self.now;
         let answer = self.resource(resource, |cell| {
@@ -93,14 +93,14 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
                 cell.switch.verdict(call.get_priority()),
                 both(cell.circuit.check(), cell.retry.check(now)),
             );
-            ((verdict, cell.circuit.free_pass()), false)
+            ((verdict, cell.circuit.head.free_pass()), false)
         });
         let (verdict, pass) = answer.ok_or(Rejection::CONTENDED)?;
         claim.pass = pass;
         verdict
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge_resource(
         &mut self,
         resource: &Resource<L>,
@@ -280,7 +280,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
             let verdict = both(cell.switch.verdict(priority), cell.retry.check(now));
             let verdict =
                 verdict.and_then(|_| pass.as_mut().map_or(Ok(()), |pass| cell.circuit.recheck(pass)));
-            (verdict.map(|()| pass), cell.circuit.free_pass().is_none())
+            (verdict.map(|()| pass), cell.circuit.head.free_pass().is_none())
         });
         claim.pass = pass.ok_or(Rejection::CONTENDED)??;
         Ok(())

@@ -39,7 +39,7 @@ impl<W: DerefMut<Target = [u64]>> Store for Memory<W> {
         Some(Site { seed, shards: 1, start, end, ..site })
     }
 
-    #[inline]
+    #[inline(always)]
     fn update<'s, T>(
         &mut self,
         cell: CellRef<'_>,

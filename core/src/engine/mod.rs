@@ -130,7 +130,7 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
         self.decide(now, call, Some(wait), &mut claim).map(|_| claim)
     }
 
-    #[inline]
+    #[inline(always)]
     fn acquire(&mut self, now: Instant, call: &Call<'_>) -> Result<(Claim, Duration), Rejection> {
         let mut claim = Claim::new(call.resource, call.cost);
         let wait = self.decide(now, call, Some(Duration::ZERO), &mut claim)?;
@@ -155,7 +155,7 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
         verdict
     }
 
-    #[inline]
+    #[inline(always)]
     fn update(&mut self, now: Instant, claim: &mut Claim, update: Update) {
         self.cells(now, true).update_claim(claim, update);
         if let Some(resource) = self.plan.resource_mut(claim.resource) {

@@ -148,8 +148,13 @@ impl<L: Keyable, S: SlotStorage> KeyTable<L, S> {
     }
 
     #[inline]
+    fn tag(&self, key: Option<Key<'_>>) -> Tag {
+        Tag::of(key.unwrap_or(Key::MISSING).hash(self.head.seed))
+    }
+
+    #[inline]
     fn locate(&mut self, now: Instant, key: Option<Key<'_>>) -> (Table<'_>, Place) {
-        let tag = Tag::of(key.unwrap_or(Key::MISSING).hash(self.head.seed));
+        let tag = self.tag(key);
         let mut table = self.table();
         let place = table.place::<L::Algorithm>(now, tag);
         (table, place)
@@ -163,6 +168,12 @@ impl<L: Keyable, S: SlotStorage> KeyTable<L, S> {
             crate::math::bump(&mut self.overflowed);
         }
         (place, verdict)
+    }
+
+    #[inline(never)]
+    fn spend(&mut self, now: Instant, call: Call<'_>) -> Result<(KeyedReceipt, Duration), Rejection> {
+        let (place, verdict) = self.judge(now, &call);
+        verdict.map(|wait| (self.table().commit::<L::Algorithm>(place, call.cost), wait))
     }
 
     /// Spends `cost` from this key's allowance if it can be had at once. It never delays.
@@ -235,8 +246,13 @@ impl<L: Keyable, S: SlotStorage> Policy for KeyTable<L, S> {
 
     #[inline]
     fn acquire(&mut self, now: Instant, call: &Call<'_>) -> Result<(KeyedReceipt, Duration), Rejection> {
-        let (place, verdict) = self.judge(now, call);
-        verdict.map(|wait| (self.table().commit::<L::Algorithm>(place, call.cost), wait))
+        if self.rule.is_plain() && call.max_wait.is_zero() {
+            let tag = self.tag(call.key);
+            if let Some(spent) = self.table().spend_plainly::<L::Algorithm>(now, tag, call.cost) {
+                return Ok((spent?, Duration::ZERO));
+            }
+        }
+        self.spend(now, *call)
     }
 
     #[inline]

@@ -20,7 +20,11 @@ pub(crate) const GROUP: usize = 32;
 /// How many slots a table needs so that `keys` active keys almost surely get one each. At half load, fewer
 /// than 1 key in 10,000 finds its group full.
 pub(crate) const fn slots_for(keys: u32) -> u64 {
-    if keys < GROUP as u32 { keys as u64 + 1 } else { (keys as u64 * 2).next_multiple_of(GROUP as u64) }
+    if keys < GROUP as u32 {
+        keys as u64 + 1
+    } else {
+        (keys.div_ceil(GROUP as u32 / 2) as u64).wrapping_mul(GROUP as u64)
+    }
 }
 
 /// A key's hash. Its top half picks the group, and its two lowest bits are not part of it.
@@ -163,14 +167,14 @@ impl Table<'_> {
         index.wrapping_mul(words)..index.wrapping_add(1).wrapping_mul(words)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn meter(&mut self, index: usize) -> Option<Meter<'_>> {
         let words = if self.rings.is_empty() { 0..0 } else { self.ring_of(index) };
         let ring = self.rings.get_mut(words)?;
         Some(Meter { rule: self.rule, head: &mut self.slots.get_mut(index)?.head, ring })
     }
 
-    #[inline]
+    #[inline(always)]
     fn advanced<A: Algorithm>(&mut self, index: usize) -> Option<Meter<'_>> {
         let now = self.head.seen;
         let mut meter = self.meter(index)?;
@@ -181,14 +185,35 @@ impl Table<'_> {
     /// The key's slot, or else the first vacant one. Slots are never vacated, so the key is not beyond it.
     #[inline]
     pub(super) fn search(&self, tag: Tag, group: Group) -> Result<usize, Option<usize>> {
-        for index in group.search_order() {
+        let mut index = group.home;
+        for _ in group.keyed() {
             match self.slots.get(index).ok_or(None)?.tag.flagged(false) {
                 found if found == tag => return Ok(index),
                 Tag::VACANT => return Err(Some(index)),
-                _ => {}
+                _ => {
+                    index = if index.wrapping_add(1) < group.overflow {
+                        index.wrapping_add(1)
+                    } else {
+                        group.first
+                    }
+                }
             }
         }
         Err(None)
+    }
+
+    /// The short way for a key that has a slot. See [`Meter::spend_plainly`].
+    #[inline]
+    pub fn spend_plainly<A: Algorithm>(
+        &mut self,
+        now: Instant,
+        tag: Tag,
+        cost: u32,
+    ) -> Option<Result<KeyedReceipt, Rejection>> {
+        let index = self.search(tag, Group::of(tag, self.slots.len())).ok()?;
+        let now = now.max(self.head.seen);
+        self.head.seen = now;
+        Some(self.meter(index)?.spend_plainly::<A>(now, cost).map(|receipt| KeyedReceipt { tag, receipt }))
     }
 
     /// Finds the key's state, giving it a slot if it has none and one can be had.

@@ -66,11 +66,7 @@ impl<'a> OldMeter<'a> {
     }
 
     fn lock_out_left(&self, then: Instant) -> Duration {
-        if self.rule.block_for.is_set() {
-            Instant::from_micros(self.head.extra) - then
-        } else {
-            Duration::ZERO
-        }
+        if self.rule.locks_out() { Instant::from_micros(self.head.extra) - then } else { Duration::ZERO }
     }
 
     /// Whether its state can be forgotten at `then`.

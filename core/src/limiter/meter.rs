@@ -107,11 +107,47 @@ impl Meter<'_> {
         if self.rule.starts_empty() && self.head.is_new() {
             self.head.seen = now;
             A::charge(self, self.rule.limit);
-        } else if now > self.head.seen {
+        } else {
+            self.pass_time::<A>(now);
+        }
+    }
+
+    #[inline]
+    fn pass_time<A: Algorithm>(&mut self, now: Instant) {
+        if now > self.head.seen {
             let elapsed = now - self.head.seen;
             self.head.seen = now;
             A::pass_time(self, elapsed);
         }
+    }
+
+    /// Advances, checks and commits in one, for a call that will not wait under a [plain](LimitRule::is_plain) rule.
+    #[inline]
+    pub(crate) fn spend_plainly<A: Algorithm>(
+        &mut self,
+        now: Instant,
+        cost: u32,
+    ) -> Result<Receipt, Rejection> {
+        self.pass_time::<A>(now);
+        A::judge(self, Demand { cost, keep: 0, max_wait: Duration::ZERO })?;
+        Ok(Receipt { mark: A::charge(self, cost), cost })
+    }
+
+    /// The same for any call and rule. It is kept out of line, so that the plain way stays short.
+    #[inline(never)]
+    pub(crate) fn spend<A: Algorithm>(
+        mut self,
+        now: Instant,
+        cost: u32,
+        priority: Priority,
+        max_wait: Duration,
+    ) -> Result<(Receipt, Duration), Rejection> {
+        self.advance::<A>(now);
+        let wait = self.check::<A>(Demand::of(
+            &Call::new().cost(cost).priority(priority).max_wait(max_wait),
+            self.rule,
+        ))?;
+        Ok((self.commit::<A>(cost), wait))
     }
 
     /// The verdict, with no effect.
@@ -137,12 +173,12 @@ impl Meter<'_> {
     /// A lock-out would defeat a reserve, so calls that may spend the reserve are exempt.
     #[inline]
     fn locks_out(&self, demand: Demand) -> bool {
-        self.rule.block_for.is_set() && demand.keep == self.rule.reserve
+        self.rule.locks_out() && demand.keep == self.rule.reserve
     }
 
     #[inline]
     fn lock_out_left(&self) -> Duration {
-        if self.rule.block_for.is_set() {
+        if self.rule.locks_out() {
             Instant::from_micros(self.head.extra) - self.head.seen
         } else {
             Duration::ZERO

@@ -242,6 +242,14 @@ impl<A: Algorithm, R: RingStorage> Policy for Limiter<A, R> {
     }
 
     #[inline]
+    fn acquire(&mut self, now: Instant, call: &Call<'_>) -> Result<(Receipt, Duration), Rejection> {
+        if self.rule.is_plain() && call.max_wait.is_zero() {
+            return Ok((self.meter().spend_plainly::<A>(now, call.cost)?, Duration::ZERO));
+        }
+        self.meter().spend::<A>(now, call.cost, call.get_priority(), call.max_wait)
+    }
+
+    #[inline]
     fn update(&mut self, now: Instant, receipt: &mut Receipt, update: Update) {
         if Meter::heeds(A::HOLDS_SLOTS, update) {
             self.meter_at(now).update::<A>(receipt, update);

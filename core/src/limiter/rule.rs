@@ -26,6 +26,8 @@ const COUNTS_CALLS: u8 = 2;
 const HAS_MAX_WAIT: u8 = 4;
 const HAS_QUEUE: u8 = 8;
 const IS_ALIGNED: u8 = 16;
+const HAS_RESERVE: u8 = 32;
+const LOCKS_OUT: u8 = 64;
 
 /// A limiter's settings, as plain data that is stored beside its state.
 ///
@@ -151,7 +153,7 @@ impl LimitRule {
     pub const fn reserve(self, reserve: u32) -> Result<Self, ConfigError> {
         require!(self.is_allowance(), "reserve", "only a token bucket or a window can keep a reserve");
         require!(reserve <= self.limit, "reserve", "reserve cannot be more than the limit holds");
-        Ok(Self { reserve, ..self })
+        Ok(Self { reserve, ..self.flagged(HAS_RESERVE) })
     }
 
     /// Begins with nothing to spend.
@@ -164,7 +166,7 @@ impl LimitRule {
     pub const fn block_for(self, block_for: Duration) -> Result<Self, ConfigError> {
         require!(self.is_allowance(), "block_for", "only a token bucket or a window can lock a key out");
         require!(block_for.is_setting(), "block_for", "block_for must be from 1us to 3000d");
-        Ok(Self { block_for: Span::new(block_for), ..self })
+        Ok(Self { block_for: Span::new(block_for), ..self.flagged(LOCKS_OUT) })
     }
 
     /// Delays a call by up to this long.
@@ -244,10 +246,21 @@ impl LimitRule {
         self.has(STARTS_EMPTY)
     }
 
+    #[inline]
+    pub(crate) const fn locks_out(&self) -> bool {
+        self.has(LOCKS_OUT)
+    }
+
+    /// Whether a call that will not wait faces the algorithm and nothing else.
+    #[inline]
+    pub(crate) const fn is_plain(&self) -> bool {
+        !self.has(STARTS_EMPTY | COUNTS_CALLS | HAS_RESERVE | LOCKS_OUT)
+    }
+
     /// Whether a refusal can change the state, so that a shared store must write it back.
     #[inline]
     pub(crate) const fn remembers_refusals(&self) -> bool {
-        self.starts_empty() || self.block_for.is_set()
+        self.has(STARTS_EMPTY | LOCKS_OUT)
     }
 
     /// What a call of this cost is charged.

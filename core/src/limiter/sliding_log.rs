@@ -12,7 +12,7 @@ use crate::{Duration, Instant, Rate, Reason, Rejection, Verdict};
 /// A strict limit: never more than the count in any window of one period. It takes 16 bytes an entry.
 ///
 /// It is exact while the calls in a window fit in `ENTRIES`. Beyond that it merges neighbouring entries,
-/// which keeps a call on the books for at most 2 / `ENTRIES` of a period too long, and never too briefly.
+/// which keeps a call on the books for at most 2 / (`ENTRIES` − 1) of a period too long, never too briefly.
 ///
 /// ```
 /// use weir_core::{Duration, Instant, Rate, SlidingLog};
@@ -77,7 +77,7 @@ impl<'a> Entries<'a> {
         let last = self.ring.len().wrapping_sub(1);
         let to_merge = match self.ring.get(last) {
             Some(entry) if entry.expires >= expires => Some(last),
-            _ if self.ring.is_full() => self.cheapest_merge(expires),
+            _ if self.ring.is_full() => Some(self.cheapest_merge(expires)),
             _ => None,
         };
         if let Some((index, older)) = to_merge.and_then(|index| Some((index, self.ring.get(index)?))) {
@@ -94,12 +94,12 @@ impl<'a> Entries<'a> {
         self.ring.push(new);
     }
 
-    /// The entry whose merging into the next gives the entry that spans the least time.
-    fn cheapest_merge(&self, newest: Instant) -> Option<usize> {
-        let expiry = |index: usize, beyond| self.ring.get(index).map_or(beyond, |entry| entry.expires);
-        (0..self.ring.len()).min_by_key(|index| {
-            expiry(index.wrapping_add(1), newest) - expiry(index.wrapping_sub(1), self.now)
-        })
+    /// The entry whose merging into the next gives the entry that spans the least time. The oldest is spared
+    /// unless it is alone: it may hold charges that are overdue, and merging could keep those for ever.
+    fn cheapest_merge(&self, newest: Instant) -> usize {
+        let expiry = |index: usize| self.ring.get(index).map_or(newest, |entry| entry.expires);
+        let span = |index: &usize| expiry(index.wrapping_add(1)) - expiry(index.wrapping_sub(1));
+        (1..self.ring.len()).min_by_key(span).unwrap_or(0)
     }
 
     fn take_from(&mut self, index: usize, entry: Entry, amount: u64) {

@@ -38,9 +38,14 @@ impl Sliding {
     /// Charges the bucket that was current `age` ago, unless it has left the window.
     pub(super) fn charge_past(meter: &mut Meter<'_>, age: Duration, amount: u64) {
         let position = meter.position();
-        if let Some(spent) =
-            position.buckets_back(age).and_then(|back| meter.ring.get_mut(position.place(back)))
-        {
+        if let Some(back) = position.buckets_back(age) {
+            Self::add(meter, position.place(back), amount);
+        }
+    }
+
+    #[inline]
+    fn add(meter: &mut Meter<'_>, place: usize, amount: u64) {
+        if let Some(spent) = meter.ring.get_mut(place) {
             *spent = spent.saturating_add(amount);
             meter.head.level = meter.head.level.saturating_add(amount);
         }
@@ -82,7 +87,7 @@ impl Algorithm for Sliding {
     }
 
     fn charge(meter: &mut Meter<'_>, cost: u32) -> u64 {
-        Self::charge_past(meter, Duration::ZERO, cost.into());
+        Self::add(meter, meter.position().bucket, cost.into());
         meter.head.seen.as_micros()
     }
 

@@ -195,7 +195,8 @@ impl RetryState {
 
         let backoff = rule.backoff_after(request.attempts);
         let spread = scale_floor(backoff, rule.jitter.as_millionths().into(), Share::WHOLE.into());
-        self.random = self.random.wrapping_add(1);
+        // A large odd step, so that devices with consecutive seeds do not draw the same numbers.
+        self.random = self.random.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let jitter = scale_floor(spread, Key::Number(self.random).hash(0), u64::MAX);
         let pause = Duration::from_micros(backoff.saturating_sub(jitter))
             .max(request.retry_after)
@@ -340,6 +341,19 @@ impl Persist for Retry {
     fn read_state(&mut self, reader: &mut Reader<'_>) {
         if let Some(old) = reader.next(Kind::Retry).and_then(|mut bytes| bytes.read()) {
             self.state.adopt(&self.rule, old, reader.handover);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backoff_stays_at_its_cap_for_any_attempt() {
+        let rule = RetryRule::NONE.backoff(Duration::from_secs(2)).unwrap();
+        for attempts in [31, 32, 64, 1_025, u32::MAX] {
+            assert_eq!(rule.backoff_after(attempts), 30_000_000);
         }
     }
 }

@@ -49,7 +49,7 @@ impl<T> Lock for ThreadLock<T> {
 
     const WAKES: bool = true;
 
-    #[inline]
+    #[inline(always)]
     fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> Option<R> {
         Some(action(&mut locked(&self.value)))
     }

@@ -26,9 +26,9 @@ pub struct NoLock<T>(pub(super) RefCell<T>);
 impl<T> Lock for NoLock<T> {
     type Value = T;
 
-    #[inline]
+    #[inline(always)]
     fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> Option<R> {
-        self.0.try_borrow_mut().ok().map(|mut value| action(&mut value))
+        Some(action(&mut *self.0.try_borrow_mut().ok()?))
     }
 }
 
@@ -46,8 +46,11 @@ impl<T> SectionLock<T> {
 impl<T> Lock for SectionLock<T> {
     type Value = T;
 
-    #[inline]
+    #[inline(always)]
     fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> Option<R> {
-        critical_section::with(|section| self.0.borrow(section).with(action))
+        critical_section::with(
+            #[inline(always)]
+            |section| self.0.borrow(section).with(action),
+        )
     }
 }

@@ -133,20 +133,24 @@ pub trait Keeper {
 impl<P: Policy, L: Lock<Value = P>, C: Clock, O: Listener> Keeper for Locked<L, C, O> {
     type Policy = P;
 
-    #[inline]
+    // A ticket that passes between functions is copied through memory, which costs more than the decision.
+    #[inline(always)]
     fn enter<T>(
         &self,
         needs_time: impl FnOnce(&P) -> bool,
         action: impl FnOnce(&mut P, Option<Instant>) -> T,
     ) -> Option<T> {
         let mut event = None;
-        let result = self.lock.with(|policy| {
-            let result = action(policy, needs_time(policy).then(|| self.clock.now()));
-            if L::WAKES || O::LISTENS {
-                event = policy.poll_event();
-            }
-            result
-        });
+        let result = self.lock.with(
+            #[inline(always)]
+            |policy| {
+                let result = action(policy, needs_time(policy).then(|| self.clock.now()));
+                if L::WAKES || O::LISTENS {
+                    event = policy.poll_event();
+                }
+                result
+            },
+        );
         if let Some(event) = event {
             self.deliver(event);
         }
@@ -170,26 +174,28 @@ impl<P: Policy, L: Lock<Value = P>, C: Clock, O: Listener> Locked<L, C, O> {
     }
 
     /// Admits a call of cost 1 if it can start at once.
-    #[inline]
+    #[inline(always)]
     pub fn try_acquire(&self) -> Result<Permit<'_, Self>, Rejection> {
         self.try_admit(Call::new())
     }
 
     /// Admits this call if it can start at once.
-    #[inline]
+    #[inline(always)]
     pub fn try_admit(&self, call: Call<'_>) -> Result<Permit<'_, Self>, Rejection> {
         let call = Call { max_wait: Duration::ZERO, waiter: None, ..call };
-        let admit = |policy: &mut P, now: Option<Instant>| {
-            let mut ticket = policy.admit(now.unwrap_or_default(), &call)?;
-            if now.is_none() {
-                // Should new settings ask for its latency after all, that comes out as zero.
-                ticket.start = Instant::MAX;
-            }
-            Ok(ticket)
-        };
-        let ticket =
-            self.enter(|policy| policy.needs_time(None), admit).unwrap_or(Err(Rejection::CONTENDED))?;
-        Ok(Permit::new(self, ticket))
+        let permit = self.enter(
+            |policy| policy.needs_time(None),
+            #[inline(always)]
+            |policy, now| {
+                let mut ticket = policy.admit(now.unwrap_or_default(), &call)?;
+                if now.is_none() {
+                    // Should new settings ask for its latency after all, that comes out as zero.
+                    ticket.start = Instant::MAX;
+                }
+                Ok(Permit::new(self, ticket))
+            },
+        );
+        permit.unwrap_or(Err(Rejection::CONTENDED))
     }
 
     /// Borrows a thing from the guard's [`Pool`](crate::Pool), if one can be had at once.

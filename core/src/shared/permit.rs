@@ -1,6 +1,7 @@
 //! Tickets that tidy up after themselves.
 
 use core::fmt;
+use core::mem::ManuallyDrop;
 use core::ops::{Deref, DerefMut};
 
 use super::Keeper;
@@ -24,10 +25,10 @@ impl<'a, K: Keeper> Permit<'a, K> {
     }
 
     /// Ends the call with an [`Outcome`], or a reference to its `Result`.
-    #[inline]
-    pub fn record(mut self, outcome: impl Into<Outcome>) {
-        self.finish(outcome.into());
-        core::mem::forget(self);
+    #[inline(always)]
+    pub fn record(self, outcome: impl Into<Outcome>) {
+        let outcome = outcome.into();
+        ManuallyDrop::new(self).finish(outcome);
     }
 
     /// Gives the call's real cost. See [`Guard::settle`].
@@ -60,13 +61,15 @@ impl<'a, K: Keeper> Permit<'a, K> {
         item.map(|item| Lease { item: Some(item), permit: self }).ok_or(Rejection::CONTENDED)
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, outcome: Outcome) {
         if K::Policy::FOLLOWS_CALLS && !self.ticket.is_finished() {
             let needs_time = |policy: &K::Policy| policy.needs_time(Some(outcome));
-            self.keeper.enter(needs_time, |policy, now| {
-                policy.finish(now.unwrap_or_default(), &mut self.ticket, outcome)
-            });
+            self.keeper.enter(
+                needs_time,
+                #[inline(always)]
+                |policy, now| policy.finish(now.unwrap_or_default(), &mut self.ticket, outcome),
+            );
         }
     }
 }

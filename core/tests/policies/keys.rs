@@ -1,0 +1,84 @@
+use weir_core::*;
+
+use crate::*;
+
+const fn table<const SLOTS: usize>() -> Keyed<TokenBucket, SLOTS> {
+    Keyed::new(TokenBucket::new(Rate::per_second(1), 1), 7)
+}
+
+#[test]
+fn a_flood_of_keys_frees_no_limited_key_and_newcomers_pass_once_it_has_drained() {
+    let mut table = table::<1024>();
+    assert_eq!(table.try_acquire(at(0), "limited", 1), Ok(()));
+    let passed = (0..1_000_000).filter(|key| table.try_acquire(at(0), *key, 1).is_ok()).count();
+    assert_eq!((passed, table.overflowed()), (1_023, 1_000_000 - 991));
+    assert!(table.try_acquire(at(999), "limited", 1).is_err());
+    assert!((2_000_000..2_000_300).all(|key| table.try_acquire(at(1_000), key, 1).is_ok()));
+}
+
+#[test]
+fn a_new_slot_starts_from_the_overflow_cell() {
+    let mut table = table::<2>();
+    assert_eq!((table.try_acquire(at(0), "a", 1), table.try_acquire(at(900), "b", 1)), (Ok(()), Ok(())));
+    assert_eq!(table.try_acquire(at(1_000), "b", 1).unwrap_err().retry_after(), Some(ms(900)));
+    assert_eq!(table.overflowed(), 1);
+}
+
+#[test]
+fn a_reclaimed_key_gains_nothing_from_a_step_back_in_time() {
+    let mut table = table::<2>();
+    assert_eq!((table.try_acquire(at(0), "a", 1), table.try_acquire(at(5_000), "b", 1)), (Ok(()), Ok(())));
+    assert_eq!(
+        [0, 1_000, 5_999].map(|millis| table.try_acquire(at(millis), "a", 1).is_ok()),
+        [true, false, false]
+    );
+}
+
+#[test]
+fn the_seed_decides_which_keys_share() {
+    let refused = |seed| {
+        let mut table = Keyed::<TokenBucket, 64>::new(TokenBucket::new(Rate::per_second(1), 1), seed);
+        (0..70).filter(|key| table.try_acquire(at(0), *key, 1).is_err()).collect::<Vec<_>>()
+    };
+    assert!((1..10).any(|seed| refused(seed) != refused(0)));
+}
+
+#[test]
+fn max_keys_all_but_always_get_a_slot_each() {
+    let mut table = HeapKeyed::new(TokenBucket::new(Rate::per_second(1), 1), 100_000);
+    let passed = (0..100_000)
+        .filter(|key| table.try_acquire(at(0), format!("client-{key}").as_str(), 1).is_ok())
+        .count();
+    assert!(passed > 99_900, "{passed}");
+}
+
+#[test]
+fn calls_with_no_key_share_one_allowance() {
+    assert_eq!(admitted(&mut table::<8>(), 0, 5), 1);
+}
+
+#[test]
+fn each_key_starts_empty_or_cold_at_its_own_first_use() {
+    let mut table = Keyed::<TokenBucket, 8>::new(TokenBucket::new(Rate::per_second(1), 5).start_empty(), 7);
+    assert_eq!(
+        [(0, "a"), (9_000, "a"), (9_000, "b")].map(|(millis, key)| table.usage(at(millis), key).remaining()),
+        [0, 5, 0]
+    );
+
+    let mut table = Keyed::<WarmUp, 2>::new(WarmUp::new(Rate::per_second(10), ms(1_000), 3), 7);
+    table.charge(at(0), "holds the slot", 1_000);
+    let passed = (0..10_000).filter(|millis| table.try_acquire(at(*millis), *millis, 1).is_ok()).count();
+    assert_eq!(passed, 10_000usize.div_ceil(280));
+}
+
+#[test]
+fn a_refund_goes_to_the_key_that_was_charged() {
+    let mut tenants =
+        Overridden::new(table::<8>(), [(Key::text("partner"), TokenBucket::new(Rate::per_second(1), 3))]);
+    let [mut a, _, mut partner] =
+        ["a", "b", "partner"].map(|key| tenants.admit(at(0), &CALL.key(key)).unwrap());
+    tenants.refund(at(0), &mut a);
+    tenants.settle(at(0), &mut partner, 2);
+    assert_eq!(["a", "b"].map(|key| tenants.everyone().usage(at(0), key).remaining()), [1, 0]);
+    assert_eq!(tenants.named("partner").unwrap().usage(at(0)).remaining(), 1);
+}

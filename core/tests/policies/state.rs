@@ -1,0 +1,168 @@
+use weir_core::*;
+
+use crate::*;
+
+fn saved(policy: &impl Persist, millis: u64) -> Vec<u8> {
+    let mut bytes = vec![0; policy.saved_len()];
+    assert_eq!(policy.save(at(millis), &mut bytes), Ok(bytes.len()));
+    bytes
+}
+
+#[test]
+fn a_bucket_keeps_the_tokens_that_it_had_left() {
+    let left_after = |spent, rate, burst| {
+        let mut bucket = TokenBucket::new(Rate::per_minute(10), 10);
+        bucket.charge(at(1), spent);
+        bucket.reconfigure(at(1), TokenBucket::new(Rate::per_minute(rate), burst));
+        admitted(&mut bucket, 2, 100)
+    };
+    assert_eq!(
+        [left_after(10, 20, 20), left_after(10, 10, 20), left_after(3, 20, 20), left_after(3, 10, 5)],
+        [0, 0, 7, 5]
+    );
+}
+
+#[test]
+fn the_time_before_a_change_refills_at_the_old_rate() {
+    let mut bucket = TokenBucket::new(Rate::per_hour(1), 10);
+    bucket.charge(at(0), 11);
+    bucket.reconfigure(at(1_800_000), TokenBucket::new(Rate::per_second(1), 10));
+    assert_eq!(refusal(&mut bucket, 1_800_000, CALL), (Reason::RateLimited, Some(ms(1_500))));
+}
+
+#[test]
+fn windows_keep_their_spend_and_its_age() {
+    let mut window = SlidingWindow::<10>::new(Rate::per_second(5));
+    window.charge(at(250), 4);
+    window.reconfigure(at(600), SlidingWindow::new(Rate::new(6, ms(2_000))));
+    assert_eq!((admitted(&mut window, 600, 9), refusal(&mut window, 600, CALL).1), (2, Some(ms(1_600))));
+
+    let mut log = SlidingLog::<4>::new(Rate::per_second(5));
+    log.charge(at(250), 4);
+    log.reconfigure(at(600), SlidingLog::new(Rate::new(4, ms(2_000))));
+    assert_eq!(refusal(&mut log, 600, CALL).1, Some(ms(1_650)));
+}
+
+#[test]
+fn a_warm_pacer_stays_warm() {
+    let mut pacer = WarmUp::new(Rate::per_second(10), ms(1_000), 3);
+    pacer.charge(at(0), 20);
+    pacer.reconfigure(at(2_500), WarmUp::new(Rate::per_second(100), ms(5_000), 3));
+    assert_eq!((admitted(&mut pacer, 2_500, 2), refusal(&mut pacer, 2_500, CALL).1), (1, Some(ms(10))));
+}
+
+#[test]
+fn a_breaker_keeps_its_state_its_window_and_its_probe() {
+    let mut breaker = CountBreaker::<4>::new().open_for(ms(1_000));
+    assert!(ends(&mut breaker, 0, Outcome::Failure));
+    breaker.reconfigure(
+        at(1),
+        CountBreaker::new().open_for(ms(1_000)).min_calls(2).failure_rate(Share::percent(100)),
+    );
+    assert!(ends(&mut breaker, 1, Outcome::Failure));
+
+    breaker.reconfigure(at(2), CountBreaker::new().open_for(ms(9_000)));
+    assert_eq!(refusal(&mut breaker, 2, CALL), (Reason::BreakerOpen, Some(ms(999))));
+    let mut probe = breaker.admit(at(1_001), CALL).unwrap();
+    breaker.reconfigure(at(1_002), CountBreaker::new());
+    assert_eq!(admitted(&mut breaker, 1_002, 1), 0);
+    breaker.finish(at(1_003), &mut probe, Outcome::Success);
+    assert_eq!(breaker.state(at(1_003)), BreakerState::Closed);
+}
+
+#[test]
+fn a_table_of_another_size_and_seed_keeps_every_key_limited() {
+    let bucket = || TokenBucket::new(Rate::per_hour(1), 1);
+    for (before, after) in [(100, 1_000), (1_000, 100), (100, 3), (3, 170)] {
+        let mut table = HeapKeyed::new(bucket(), before);
+        let spent: Vec<_> = (0..300).filter(|key| table.try_acquire(at(0), *key, 1).is_ok()).collect();
+        table.reconfigure(at(1), HeapKeyed::new(bucket(), after));
+        assert!(spent.iter().all(|key| table.try_acquire(at(2), *key, 1).is_err()), "{before} to {after}");
+    }
+}
+
+/// A device that wakes every 7 minutes, with its clock back at zero, and sends all that it may.
+fn sent_in_a_day<P: Policy + Persist>(new: impl Fn() -> P) -> usize {
+    let mut page = saved(&new(), 0);
+    let wakings = (0..24 * 60 / 7).map(|waking| {
+        let mut guard = new();
+        guard.restore(at(0), ms(if waking == 0 { 0 } else { 7 * 60_000 - 5 }), &page).unwrap();
+        let sent = admitted(&mut guard, 0, 100);
+        page = saved(&guard, 5);
+        sent
+    });
+    wakings.sum()
+}
+
+#[test]
+fn limits_hold_and_expire_on_time_through_repeated_restarts() {
+    let rate = Rate::per_hour(10);
+    assert_eq!(sent_in_a_day(|| TokenBucket::new(rate, 10)), 10 + 238);
+    assert_eq!(sent_in_a_day(|| FixedWindow::new(rate)), 240);
+    // A spend is back at the first waking after it expires, which makes a cycle of 63 minutes.
+    assert_eq!(sent_in_a_day(|| SlidingLog::<4>::new(rate)), 230);
+    let mut unbroken = SlidingWindow::<10>::new(rate);
+    let expected: usize =
+        (0..24 * 60 / 7).map(|waking| admitted(&mut unbroken, waking * 7 * 60_000, 100)).sum();
+    assert_eq!(sent_in_a_day(|| SlidingWindow::<10>::new(rate)), expected);
+}
+
+#[test]
+fn a_restart_keeps_waits_and_switches_but_not_calls_in_flight() {
+    let new = || {
+        (
+            Switch::new(),
+            touchy(),
+            LeasedBulkhead::new(2),
+            FixedWindow::new(Rate::per_second(9)).block_for(ms(9_000)),
+        )
+    };
+    let mut before = new();
+    assert_eq!(admitted(&mut before, 5_000, 1), 1);
+    assert!(ends(&mut before, 5_000, Outcome::Failure));
+    before.3.charge(at(5_000), 9);
+    assert_eq!(admitted(&mut before, 5_000, 1), 0);
+    before.0.shed_below(Priority::Normal);
+
+    let mut after = new();
+    after.restore(at(10), ms(300), &saved(&before, 5_100)).unwrap();
+    assert_eq!(refusal(&mut after.0, 10, LOW).0, Reason::SwitchedOff);
+    assert_eq!(refusal(&mut after.1, 10, CALL), (Reason::BreakerOpen, Some(ms(600))));
+    assert_eq!(admitted(&mut after.2, 10, 9), 2);
+    assert_eq!(refusal(&mut after.3, 10, CALL), (Reason::Blocked, Some(ms(8_600))));
+}
+
+#[test]
+fn a_probe_that_was_out_at_a_restart_is_sent_again() {
+    let (mut before, mut after) = (touchy(), touchy());
+    assert!(ends(&mut before, 0, Outcome::Failure) && admitted(&mut before, 1_000, 1) == 1);
+    after.restore(at(0), ms(0), &saved(&before, 1_000)).unwrap();
+    assert_eq!(admitted(&mut after, 0, 5), 1);
+}
+
+#[test]
+fn bytes_that_were_changed_or_cut_short_are_refused_and_change_nothing() {
+    let mut spent = TokenBucket::new(Rate::per_hour(1), 1);
+    spent.charge(at(0), 1);
+    let (bytes, mut fresh) = (saved(&spent, 0), TokenBucket::new(Rate::per_hour(1), 1));
+    for index in 0..bytes.len() {
+        let expected = Err(if index < 4 { RestoreError::NotSavedState } else { RestoreError::Corrupt });
+        assert_eq!(fresh.restore(at(0), ms(0), &bytes[..index]), expected);
+        for bit in 0..8 {
+            let mut changed = bytes.clone();
+            changed[index] ^= 1 << bit;
+            assert_eq!(fresh.restore(at(0), ms(0), &changed), expected);
+        }
+    }
+    assert_eq!(admitted(&mut fresh, 0, 1), 1);
+    assert_eq!(spent.save(at(0), &mut [0; 50]).unwrap_err().needed(), bytes.len());
+}
+
+#[test]
+fn bytes_from_a_later_format_are_refused_by_name() {
+    let mut bytes = saved(&Switch::new(), 0);
+    bytes[4] = 2;
+    let (covered, checksum) = bytes.split_last_chunk_mut().unwrap();
+    *checksum = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC).checksum(covered).to_le_bytes();
+    assert_eq!(Switch::new().restore(at(0), ms(0), &bytes), Err(RestoreError::UnknownVersion(2)));
+}

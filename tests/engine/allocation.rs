@@ -1,0 +1,51 @@
+//! After construction, nothing allocates.
+
+use super::*;
+
+#[test]
+fn a_million_keys_in_a_small_table_allocate_nothing_and_are_counted() {
+    let mut weir =
+        Running::in_memory(api(json!({ "limits": [{ "rate": "1/min", "key": "ip", "max_keys": 512 }] })));
+    let (call, size) = (weir.api(), weir.saved_len());
+    let mut admitted = 0;
+    let heap = allocation_counter::measure(|| {
+        admitted = (0..1_000_000).map(|key| weir.admitted(0, call.key(key), 1)).sum();
+    });
+    assert_eq!((heap.count_total, weir.saved_len()), (0, size));
+    assert!((512..=1_024).contains(&admitted), "{admitted}");
+    assert!(weir.api_stats().overflowed() > 990_000);
+}
+
+#[test]
+fn whole_runs_through_every_policy_allocate_nothing() {
+    let mut weir = Running::in_memory(everything());
+    let (call, engine, mut page) = (weir.api(), &mut weir.engine, vec![0; 1 << 20]);
+    let (mut rng, mut calls_made) = (fastrand::Rng::with_seed(1), 0);
+    let heap = allocation_counter::measure(|| {
+        let mut now = at(0);
+        for waiter in 0..2_000 {
+            let call = &call.key(rng.u64(..50)).waiter(Waiter::new(waiter, now));
+            let mut run = Run::new(engine, now, call);
+            while !run.is_over() {
+                match run.step(engine, now, call) {
+                    Step::Wait(until) => now = until,
+                    Step::Call(_) => {
+                        calls_made += 1;
+                        run.report(
+                            engine,
+                            now,
+                            call,
+                            if rng.bool() { Outcome::Success } else { Outcome::Failure },
+                        );
+                    }
+                    _ => run.fell_back(engine, now, call),
+                }
+            }
+            now = now + ms(rng.u64(..500));
+        }
+        engine.save(now, &mut page).unwrap();
+        engine.restore(now, ms(1), &page).unwrap();
+    });
+    assert_eq!(heap.count_total, 0);
+    assert!(calls_made > 100, "{calls_made}");
+}

@@ -1,0 +1,95 @@
+//! Saved state, and the samples of each stored format. Every later release must open those samples.
+
+use super::*;
+
+fn saved(policy: &impl Persist, millis: u64) -> Vec<u8> {
+    let mut bytes = vec![0; policy.saved_len()];
+    policy.save(at(millis), &mut bytes).unwrap();
+    bytes
+}
+
+/// What was done before `formats/engine-1.bin` was saved, at 1,000.
+fn used_engine() -> Running<Memory<Box<[u64]>>> {
+    let mut weir = Running::in_memory(everything());
+    for outcome in [Outcome::Success, Outcome::Success, Outcome::Failure, Outcome::Failure] {
+        weir.ends(1_000, weir.api().key("a").cost(10), outcome);
+    }
+    for resource in ["paced", "warming", "counted", "counted"] {
+        weir.ends(1_000, weir.to(resource), Outcome::Failure);
+    }
+    weir.switch(at(1_000), None, |switch| switch.shed_below(Priority::Normal));
+    weir
+}
+
+#[test]
+fn an_engine_opens_what_it_saves_now_and_what_format_1_saved() {
+    for bytes in [&saved(&*used_engine(), 1_000)[..], include_bytes!("../formats/engine-1.bin")] {
+        let mut weir = Running::in_memory(everything());
+        weir.engine = rules(&everything()).engine(&Host::new(99));
+        weir.restore(at(0), ms(6_000), bytes).unwrap();
+
+        let call = weir.api().key("a");
+        let left = [0, 1, 2, 3, 4].map(|limit| weir.usage(at(0), &call, limit).unwrap().remaining());
+        assert_eq!(left, [561, 20, 20, 20, 20]);
+        assert_eq!(weir.refusal(0, call), (Reason::BreakerOpen, Some(ms(4_000))));
+        assert_eq!(weir.refusal(0, weir.to("paced")), (Reason::RateLimited, Some(ms(54_000))));
+        assert_eq!(weir.refusal(0, weir.to("warming")), (Reason::RateLimited, Some(ms(172_000))));
+        assert_eq!(weir.refusal(0, weir.to("counted").priority(Priority::Low)).0, Reason::SwitchedOff);
+        weir.ends(0, weir.to("counted"), Outcome::Failure);
+        assert_eq!(weir.refusal(0, weir.to("counted")).0, Reason::BreakerOpen);
+    }
+}
+
+type StaticGuard = (Switch, Retry, CountBreaker<4>, TokenBucket, SlidingLog<4>, Keyed<FixedWindow, 8>);
+
+fn static_guard(seed: u64) -> StaticGuard {
+    (
+        Switch::new(),
+        Retry::new(2),
+        CountBreaker::new().consecutive_failures(3),
+        TokenBucket::new(Rate::per_minute(10), 10),
+        SlidingLog::new(Rate::per_hour(10)),
+        Keyed::new(FixedWindow::new(Rate::per_hour(5)), seed),
+    )
+}
+
+/// What was done before `formats/guard-1.bin` was saved, at 1,000.
+fn used_guard() -> StaticGuard {
+    let mut guard = static_guard(1);
+    for _ in 0..2 {
+        let mut ticket = guard.admit(at(1_000), &Call::new().key(7).cost(2)).unwrap();
+        guard.finish(at(1_000), &mut ticket, Outcome::Failure);
+    }
+    guard.0.shed_below(Priority::Normal);
+    guard
+}
+
+#[test]
+fn a_static_guard_opens_what_it_saves_now_and_what_format_1_saved() {
+    for bytes in [&saved(&used_guard(), 1_000)[..], include_bytes!("../formats/guard-1.bin")] {
+        let mut guard = static_guard(2);
+        guard.restore(at(0), ms(6_000), bytes).unwrap();
+        let left = [guard.3.usage(at(0)), guard.4.usage(at(0)), guard.5.usage(at(0), 7)];
+        assert_eq!(left.map(|usage| usage.remaining()), [7, 6, 1]);
+        assert!(!guard.0.admits(Priority::Low));
+        let mut ticket = guard.admit(at(0), &Call::new()).unwrap();
+        guard.finish(at(0), &mut ticket, Outcome::Failure);
+        assert_eq!(guard.2.state(at(0)), BreakerState::Open);
+    }
+}
+
+#[test]
+fn restoring_under_other_rules_is_a_reload_with_no_calls_in_flight() {
+    let file = |rate: &str| {
+        api(json!({ "bulkhead": { "max_concurrent": 8 }, "limits": [{ "rate": rate, "key": "ip" }] }))
+    };
+    let mut before = Running::in_memory(file("10/h"));
+    assert_eq!(before.admitted(0, before.api().key("a"), 9), 8);
+
+    let mut after = Running::in_memory(file("20/h"));
+    after.restore(at(50), ms(0), &saved(&*before, 0)).unwrap();
+    assert_eq!(
+        (after.admitted(50, after.api().key("a"), 9), after.admitted(50, after.api().key("b"), 9)),
+        (2, 6)
+    );
+}
