@@ -49,3 +49,10 @@ impl Folder {
         ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 }
+
+/// The same text as editors and shells save it.
+pub fn savings(text: &str) -> [Vec<u8>; 5] {
+    let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let utf16 = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    [text.into(), text.trim_end().into(), text.replace('\n', " \n\n").into(), marked.into(), utf16]
+}

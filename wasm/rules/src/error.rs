@@ -21,7 +21,14 @@ impl Problem {
         let mut quoted = message.split('`').skip(1).step_by(2);
         let unknown = quoted.next().filter(|_| message.contains("unknown "));
         let hint = unknown.map_or_else(String::new, |name| suggestion(name, quoted));
-        Self::new(if path == "." { "" } else { path }, format!("{message}{hint}"))
+        let mut message = message.to_owned();
+        for (name, most) in [("u8", "255"), ("u16", "65535"), ("u32", "4294967295")] {
+            let plain = format!("expected a whole number from 0 to {most}");
+            message = message
+                .replace(&format!("expected {name}"), &plain)
+                .replace(&format!("invalid {name}"), &plain);
+        }
+        Self::new(if path == "." { "" } else { path }, message + &hint)
     }
 
     /// The setting, such as `resources.login.limits[0].rate`. It is empty where the whole file is at fault.

@@ -1,12 +1,16 @@
 //! The rule file's shape. The doc comments here are the descriptions in its JSON Schema.
 
-use serde::Deserialize;
+use std::fmt;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use weir_core::internal::Mode;
 use weir_core::{Duration, Priority, Rate};
 
 #[cfg(feature = "schema")]
 use crate::schema as shape;
-use crate::values::{Fraction, KeySource, LimitList, Named, Network, Status, Version};
+use crate::values::{Fraction, KeySource, LimitList, Named, Network, Status, Version, deserialize};
 
 pub(crate) const DEFAULT_BUCKETS: u32 = 10;
 pub(crate) const DEFAULT_COLD_FACTOR: u32 = 3;
@@ -20,13 +24,20 @@ macro_rules! sections {
     ($(#[doc = $doc:literal] $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty $(as $shape:literal)?,)+ })+) => {$(
         #[doc = $doc]
         #[derive(Clone, Debug, Default, Deserialize)]
-        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-        #[serde(default, deny_unknown_fields, expecting = "a mapping of settings")]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(!remote))]
+        #[serde(default, deny_unknown_fields, remote = "Self")]
         pub(crate) struct $name {$(
             $(#[$meta])*
             $(#[cfg_attr(feature = "schema", schemars(with = $shape))])?
             pub $field: $type,
         )+}
+
+        // The derived reader would also take a list, as the fields in order.
+        deserialize! { $name, deserialize_map, "a mapping of settings",
+            fn visit_map<A: MapAccess<'de>>(self, settings: A) -> Result<$name, A::Error> {
+                $name::deserialize(MapAccessDeserializer::new(settings))
+            }
+        }
     )+};
 }
 

@@ -38,7 +38,9 @@ use weir_core::internal::{Memory, Plan};
 use weir_core::{Duration, Instant};
 
 pub use crate::advice::Feature;
-use crate::compile::{Compiled, Heap, compile};
+#[doc(hidden)]
+pub use crate::compile::Heap;
+use crate::compile::{Compiled, compile};
 pub use crate::error::Problem;
 #[doc(hidden)]
 pub use crate::error::suggestion;

@@ -20,6 +20,9 @@ pub const MAX_NAMES: usize = 10_000;
 /// Implements `Deserialize` with a visitor that has the given methods.
 macro_rules! deserialize {
     ($type:ty, $expecting:literal, $($methods:tt)+) => {
+        deserialize! { $type, deserialize_any, $expecting, $($methods)+ }
+    };
+    ($type:ty, $hint:ident, $expecting:literal, $($methods:tt)+) => {
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
                 struct Reader;
@@ -34,11 +37,13 @@ macro_rules! deserialize {
                     $($methods)+
                 }
 
-                input.deserialize_any(Reader)
+                input.$hint(Reader)
             }
         }
     };
 }
+
+pub(crate) use deserialize;
 
 /// A mapping, in the file's order. A name that comes twice is an error, not a silent replacement.
 #[derive(Clone, Debug)]

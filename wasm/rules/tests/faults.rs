@@ -1,0 +1,144 @@
+//! Each fault in a rule file is refused with its place and its cause.
+
+use serde_json::{Map, Value, json};
+use weir_rules::{Feature, MAX_FILE_BYTES, Rules};
+
+#[track_caller]
+fn assert_refused(text: &str, path: &str, cause: &str) {
+    let problem = Rules::from_json(text).map(drop).expect_err(text);
+    assert!(problem.path() == path && problem.message().contains(cause), "{text:.200} gave: {problem}");
+}
+
+#[test]
+fn a_fault_in_a_resource_names_its_place_and_cause() {
+    let limit = |limit: Value| json!({ "limits": [limit] });
+    for (section, path, cause) in [
+        (json!({ "braker": {} }), "braker", "did you mean `breaker`?"),
+        (json!({ "limits": { "rate": "1/s" } }), "limits", "a list of limits"),
+        (json!({ "limits": vec![json!({ "rate": "1/s" }); 9] }), "limits", "at most 8"),
+        (json!({ "timeout": 2000 }), "timeout", "with its unit"),
+        (json!({ "timeout": "0s" }), "timeout", "at least 1us"),
+        (json!({ "priority": "critcal" }), "priority", "did you mean `critical`?"),
+        (limit(json!({})), "limits[0].rate", "needs a rate"),
+        (limit(json!({ "rate": 100 })), "limits[0].rate", "100/s"),
+        (limit(json!({ "rate": "2.5/s" })), "limits[0].rate", "write 5/2s"),
+        (limit(json!({ "rate": "1/s", "brust": 2 })), "limits[0].brust", "did you mean `burst`?"),
+        (limit(json!({ "rate": "1/s", "burst": 0 })), "limits[0].burst", "at least 1"),
+        (
+            limit(json!({ "rate": "1/s", "burst": -1 })),
+            "limits[0].burst",
+            "a whole number from 0 to 4294967295",
+        ),
+        (limit(json!({ "rate": "1/3000d", "burst": 4_000_000 })), "limits[0].burst", "too large"),
+        (
+            limit(json!({ "rate": "1/s", "algorithm": "token-bucket" })),
+            "limits[0].algorithm",
+            "`token_bucket`?",
+        ),
+        (limit(json!({ "rate": "1/s", "buckets": 2 })), "limits[0].buckets", "a setting of sliding_window"),
+        (limit(json!({ "rate": "1/s", "algorithm": "warm_up" })), "limits[0].warm_up", "how long"),
+        (
+            limit(json!({ "rate": "1/s", "algorithm": "sliding_log", "queue": 1 })),
+            "limits[0].queue",
+            "can delay",
+        ),
+        (
+            limit(json!({ "rate": "1/s", "algorithm": "sliding_log", "cluster": true })),
+            "limits[0].cluster",
+            "only",
+        ),
+        (limit(json!({ "rate": "5/s", "reserve": 6 })), "limits[0].reserve", "more than the limit"),
+        (limit(json!({ "rate": "1/s", "key": "heder:x" })), "limits[0].key", "did you mean `header:NAME`?"),
+        (limit(json!({ "rate": "1/s", "max_keys": 5 })), "limits[0].max_keys", "needs a key"),
+        (limit(json!({ "rate": "1/s", "overrides": { "a": {} } })), "limits[0].overrides", "need a key"),
+        (limit(json!("tennant")), "limits[0]", "did you mean `tenant`?"),
+        (json!({ "limits": ["tenant", "tenant"] }), "limits[1]", "twice"),
+        (json!({ "breaker": { "failure_rate": 50 } }), "breaker.failure_rate", "write 0.5 or 50%"),
+        (json!({ "breaker": { "slow_rate": 0.5 } }), "breaker.slow_rate", "slow_call"),
+        (json!({ "breaker": { "window": "1s", "window_calls": 5 } }), "breaker.window", "not both"),
+        (json!({ "breaker": { "max_open_for": "1s" } }), "breaker.max_open_for", "less than open_for"),
+        (json!({ "bulkhead": {} }), "bulkhead.max_concurrent", "needs max_concurrent"),
+        (
+            json!({ "bulkhead": { "max_concurrent": 1, "queue": 1, "key": "ip" } }),
+            "bulkhead.queue",
+            "with a key",
+        ),
+        (
+            json!({ "bulkhead": { "max_concurrent": 1, "max_wait": "1s" } }),
+            "bulkhead.max_wait",
+            "needs a queue",
+        ),
+        (json!({ "retry": { "attempts": 0 } }), "retry.attempts", "at least 1"),
+        (json!({ "access": { "allow": [], "deny": [] } }), "access", "either allow or deny"),
+        (json!({ "access": { "key": "ip", "deny": ["batch"] } }), "access.deny", "not a single address"),
+        (json!({ "match": { "path": "login" } }), "match.path", "begins with /"),
+        (json!({ "failure_statuses": ["9xx"] }), "failure_statuses[0]", "5xx"),
+        (json!({ "fallback": { "headers": { "a": "b\r\nc: d" } } }), "fallback.headers.a", "on one line"),
+    ] {
+        let file = json!({ "limits": { "tenant": { "rate": "1/s" } }, "resources": { "api": section } });
+        assert_refused(&file.to_string(), &format!("resources.api.{path}"), cause);
+    }
+}
+
+#[test]
+fn a_fault_in_the_whole_file_names_its_cause() {
+    for (text, path, cause) in [
+        ("null", "", "is empty"),
+        ("{} {}", "", "line 1 column 4"),
+        ("[]", "", "a mapping"),
+        (r#"{"resources": {"api": []}}"#, "resources.api", "a mapping"),
+        (r#"{"resources": {"api": {"breaker": ["1s"]}}}"#, "resources.api.breaker", "a mapping"),
+        (r#"{"version": 2}"#, "version", "version 1, not 2"),
+        (r#"{"resource": {}}"#, "resource", "did you mean `resources`?"),
+        (r#"{"resources": {"a": {}, "a": {}}}"#, "resources", "\"a\" is here twice"),
+        (
+            r#"{"resources": {"a": {"match": {}}, "b": {"match": {"path_prefix": "/"}}}}"#,
+            "resources.b.match",
+            "\"a\"",
+        ),
+        (r#"{"http": {"exempt": ["192.0.2.0/33"]}}"#, "http.exempt[0]", "as a network"),
+        (r#"{"system": {"gauges": {"cpu": {}}}}"#, "system.gauges.cpu", "above or below"),
+    ] {
+        assert_refused(text, path, cause);
+    }
+}
+
+#[test]
+fn a_file_past_a_limit_is_refused_before_its_state_is_allocated() {
+    assert_refused(&" ".repeat(MAX_FILE_BYTES + 1), "", "at most 4 MiB");
+
+    let resources = |count| {
+        let resources: Map<_, _> = (0..count).map(|index| (format!("r{index}"), json!({}))).collect();
+        json!({ "resources": resources }).to_string()
+    };
+    assert_eq!(Rules::from_json(&resources(10_000)).unwrap().resources().count(), 10_000);
+    assert_refused(&resources(10_001), "resources", "at most 10000");
+
+    let huge = json!({ "algorithm": "sliding_log", "rate": "9/s", "entries": 4096, "key": "ip", "max_keys": u32::MAX });
+    let file = json!({ "limits": { "small": { "rate": "1/s" }, "huge": huge } }).to_string();
+    let heap = allocation_counter::measure(|| assert_refused(&file, "limits.huge", "the limit is 256 MiB"));
+    assert!(heap.bytes_max < 100_000, "{heap:?}");
+}
+
+#[test]
+fn what_is_probably_not_meant_is_a_warning() {
+    let file = json!({
+        "limits": { "spare": { "rate": "1/s" } },
+        "resources": { "api": {
+            "limits": [{ "rate": "9/s" }, { "algorithm": "leaky_bucket", "rate": "1/s", "queue": 3 }],
+            "breaker": { "slow_call": "1s" },
+        } },
+    });
+    let warnings = Rules::from_json(&file.to_string()).unwrap().warnings();
+    let paths: Vec<_> = warnings.iter().map(|warning| warning.path()).collect();
+    assert_eq!(paths, ["resources.api.limits[1]", "resources.api.breaker.slow_call", "limits.spare"]);
+}
+
+#[test]
+fn a_host_can_list_the_settings_that_it_cannot_honour() {
+    let section = json!({ "retry": {}, "match": {}, "limits": [{ "rate": "1/s", "cluster": true }] });
+    let rules = Rules::from_json(&json!({ "resources": { "api": section } }).to_string()).unwrap();
+    let needs = [Feature::Retry, Feature::Http, Feature::Cluster, Feature::Gauges]
+        .map(|feature| rules.settings_that_need(feature).join(" "));
+    assert_eq!(needs, ["resources.api.retry", "resources.api.match", "resources.api.limits[0].cluster", ""]);
+}
