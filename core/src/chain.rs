@@ -27,10 +27,11 @@ macro_rules! chain {
             fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<Self::Claim, Rejection> {
                 $(let mut $claim = None;)+
                 let rejection = 'commit: {
-                    return Ok(($(match self.$index.commit(now, call, wait) {
+                    let claims = ($(match self.$index.commit(now, call, wait) {
                         Ok(claim) => *$claim.insert(claim),
                         Err(rejection) => break 'commit rejection.by_policy($index),
-                    },)+));
+                    },)+);
+                    return Ok(claims);
                 };
                 $(if let Some(claim) = &mut $claim {
                     withdraw(&mut self.$index, now, claim);

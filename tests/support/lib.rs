@@ -69,3 +69,8 @@ impl SharedValues for MockValues {
         is_current
     }
 }
+
+/// The manual's Rust examples, as tests.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../../README.md"), include_str!("../../docs/rust.md"))]
+struct Manual;

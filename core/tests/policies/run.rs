@@ -150,7 +150,11 @@ fn a_timeout_is_one_failure_and_the_work_keeps_its_slot() {
 #[test]
 fn blocking_work_that_succeeds_late_is_slow_and_not_a_failure() {
     let guard = shared(Measured::new((CountBreaker::<9>::new().slow_call(ms(10)), Timeout::new(ms(10)))));
-    assert_eq!(guard.run(*CALL, |_| Ok::<_, Fault<u8>>(guard.clock().advance(ms(50)))), Ok(()));
+    let late = |_| {
+        guard.clock().advance(ms(50));
+        Ok::<_, Fault<u8>>(())
+    };
+    assert_eq!(guard.run(*CALL, late), Ok(()));
     assert_eq!(guard.with(|policy, _| (policy.stats().slow(), policy.stats().failed())), (1, 0));
 }
 

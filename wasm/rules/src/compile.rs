@@ -1,6 +1,6 @@
 //! Builds the engine's plan from a parsed file, giving each allowance the identity that its state is kept under.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, BinaryHeap};
 
 use weir_core::internal::{
     Access, BreakerRule, Limit, LimitRef, LimitRule, Lists, Plan, Queue, Resource, RetryRule, Site, System,
@@ -44,11 +44,11 @@ struct Compiler<'a> {
     largest: (String, u64),
 }
 
-/// Sorts by a key, in little code: the standard sorts add tens of kilobytes to a wasm module.
-fn sorted<T>(items: Vec<T>, mut order: impl FnMut(&T, &T) -> std::cmp::Ordering) -> Vec<T> {
-    let mut items = items;
-    items.sort_unstable_by(|a, b| order(a, b));
-    items
+/// One heapsort serves every type: the standard sort adds 5 KB to a wasm module for each.
+fn sorted<T>(items: Vec<T>, key: impl Fn(&T) -> Vec<u8>) -> Vec<T> {
+    let order: BinaryHeap<_> = items.iter().map(key).zip(0..).collect();
+    let mut items: Vec<_> = items.into_iter().map(Some).collect();
+    order.into_sorted_vec().into_iter().filter_map(|(_, index): (_, usize)| items[index].take()).collect()
 }
 
 pub(crate) fn compile(file: &RuleFile, utc_offset: Option<Duration>) -> Result<Compiled, Problem> {
@@ -56,12 +56,13 @@ pub(crate) fn compile(file: &RuleFile, utc_offset: Option<Duration>) -> Result<C
         file,
         utc_offset,
         limits: Vec::new(),
-        named_limits: file.limits.names().collect(),
+        named_limits: BTreeSet::new(),
         key_sources: Vec::new(),
         largest: (String::new(), 0),
     };
     for (name, limit) in file.limits.iter() {
         compiler.limit(At(&format!("limits.{name}")), identify(NAMED_LIMITS, name.as_bytes()), limit)?;
+        compiler.named_limits.insert(name);
     }
     let resources = file.resources.iter().map(|(name, section)| compiler.resource(name, section));
     let resources = resources.collect::<Result<Vec<_>, _>>()?;
@@ -71,8 +72,9 @@ pub(crate) fn compile(file: &RuleFile, utc_offset: Option<Duration>) -> Result<C
     let section = file.system.as_ref().unwrap_or(&no_system);
     let system = System { site: Site::new(0), rule: section.rule(at)?, gauges: section.gauges(at)? };
 
-    let resources = sorted(resources, |a, b| a.site.id().cmp(&b.site.id()));
-    let plan = Plan::new(system, resources, sorted(compiler.limits, |a, b| a.site.id().cmp(&b.site.id())));
+    let resources = sorted(resources, |resource| resource.site.id().to_be_bytes().into());
+    let limits = sorted(compiler.limits, |limit| limit.site.id().to_be_bytes().into());
+    let plan = Plan::new(system, resources, limits);
     let (bytes, (path, largest)) = (plan.words().saturating_mul(8), compiler.largest);
     if bytes > MAX_STATE_BYTES {
         let [bytes, largest, limit] = [bytes, largest, MAX_STATE_BYTES].map(|bytes| bytes.div_ceil(1 << 20));
@@ -155,7 +157,7 @@ impl Compiler<'_> {
             self.limits.push(own);
             limit.overrides.push((key.as_bytes().to_vec(), LimitRef::new(id)));
         }
-        limit.overrides = sorted(limit.overrides, |a, b| a.0.cmp(&b.0));
+        limit.overrides = sorted(limit.overrides, |(key, _)| key.clone());
         self.limits.push(limit);
         Ok(())
     }
@@ -215,7 +217,7 @@ impl Compiler<'_> {
             _ => return Err(Problem::new(at.0, "an access list has either allow or deny")),
         };
         names.iter().try_for_each(|name| check_named_key(at, field, &section.key, name))?;
-        let keys = sorted(names.iter().map(|name| name.as_bytes().to_vec()).collect(), Ord::cmp);
+        let keys = sorted(names.iter().map(|name| name.as_bytes().to_vec()).collect(), Vec::clone);
         Ok(Access { key: self.key_index(at, &section.key)?, allows: section.allow.is_some(), keys })
     }
 
