@@ -4,7 +4,8 @@ use crate::policy::withdraw;
 use crate::rejection::{both, is_barred};
 use crate::saved::{Persist, Reader, Writer};
 use crate::{
-    Call, Duration, Event, Instant, Notice, Outcome, Policy, Rejection, RetryRequest, Terms, Update, Verdict,
+    Call, ConfigError, Duration, Event, Instant, Notice, Outcome, Policy, Rejection, RetryRequest, Terms,
+    Tuning, Update, Verdict,
 };
 
 macro_rules! chain {
@@ -44,7 +45,8 @@ macro_rules! chain {
                 Ok(())
             }
 
-            #[inline]
+            // So that each policy sees which update it is, and links only what it does about that.
+            #[inline(always)]
             fn update(&mut self, now: Instant, claim: &mut Self::Claim, update: Update) {
                 $(self.$index.update(now, &mut claim.$index, update);)+
             }
@@ -67,6 +69,13 @@ macro_rules! chain {
             #[inline]
             fn grant_retry(&mut self, now: Instant, call: &Call<'_>, request: &RetryRequest) -> Option<Duration> {
                 None$(.or_else(|| self.$index.grant_retry(now, call, request)))+
+            }
+
+            fn tune(&mut self, now: Instant, tuning: Tuning) -> Result<(), ConfigError> {
+                match tuning.policy {
+                    $($index => self.$index.tune(now, Tuning::new(0, tuning.setting)),)+
+                    _ => Err(Tuning::MISPLACED),
+                }
             }
 
             #[inline]

@@ -21,8 +21,12 @@ pub trait ConstClock: Clock {
 
 /// A clock that can block the caller.
 pub trait Sleep: Clock {
-    /// Returns at or after `deadline`.
-    fn sleep_until(&self, deadline: Instant);
+    /// Returns at or after `deadline`. By default it spins.
+    fn sleep_until(&self, deadline: Instant) {
+        while self.now() < deadline {
+            core::hint::spin_loop();
+        }
+    }
 }
 
 impl<C: Clock + ?Sized> Clock for &C {
@@ -44,6 +48,8 @@ impl Clock for fn() -> Instant {
         self()
     }
 }
+
+impl Sleep for fn() -> Instant {}
 
 portable_atomic::cfg_has_atomic_cas! {
     /// A clock that moves only when it is told to, or slept on. It is for tests and simulations.
@@ -90,6 +96,7 @@ portable_atomic::cfg_has_atomic_cas! {
 /// The operating system's monotonic clock. Its zero is when the process first reads it.
 #[cfg(feature = "std")]
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct StdClock;
 
 #[cfg(feature = "std")]
@@ -196,6 +203,8 @@ impl Clock for CounterClock {
         })
     }
 }
+
+impl Sleep for CounterClock {}
 
 #[cfg(feature = "defmt")]
 impl defmt::Format for CounterClock {

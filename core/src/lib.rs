@@ -27,6 +27,7 @@
 //! | do less under pressure | [`SystemProtection`], [`Switch`], [`AccessList`], [`DryRun`] |
 //! | see what happens | [`Measured`], [`Listener`] |
 //! | outlive a restart | [`Persist`] |
+//! | change a setting while it runs | `reconfigure` on each policy, [`Tuning`] |
 //! | add a policy of your own | [`Policy`] |
 //!
 //! Constructors are `const`, and panic on a bad setting, which in a `static` is a compile error. After that,
@@ -66,6 +67,7 @@ mod serde_text;
 mod shared;
 mod stats;
 mod time;
+mod tuning;
 
 pub use crate::breaker::{Breaker, BreakerState, CountBreaker, TimeBreaker};
 pub use crate::bulkhead::{Bulkhead, pool::Lender, pool::Pool, queued::Queued};
@@ -88,13 +90,14 @@ pub use crate::rate::{Rate, Share};
 pub use crate::rejection::{Reason, Rejection, Verdict};
 pub use crate::run::admission::{Admission, Progress};
 pub use crate::run::fault::{Cause, Fault, Report, RunError};
-pub use crate::run::{Run, Step, retry::Retry, retry::RetryRequest, timeout::Timeout};
+pub use crate::run::{Run, Step, attempt::Attempt, retry::Retry, retry::RetryRequest, timeout::Timeout};
 pub use crate::saved::{Persist, Reader, RestoreError, SaveError, Writer};
 pub use crate::shared::{Listener, Local, Locked, Shared, permit::Lease, permit::Permit};
 pub use crate::stats::{Measured, Stats};
 pub use crate::time::{Duration, Instant};
+pub use crate::tuning::{Setting, Tuning};
 #[cfg(feature = "std")]
-pub use crate::{clock::StdClock, keyed::HeapKeyed, shared::blocking::Attempt, shared::blocking::Threaded};
+pub use crate::{clock::StdClock, keyed::HeapKeyed, shared::blocking::Threaded};
 
 portable_atomic::cfg_has_atomic_cas! {
     pub use crate::{clock::ManualClock, limiter::atomic::AtomicTokenBucket};

@@ -1,6 +1,6 @@
 //! The trait that every policy implements. Callers use [`Guard`](crate::Guard), which is built on it.
 
-use crate::{Call, Cause, Duration, Event, Instant, Rejection, Verdict};
+use crate::{Call, Cause, ConfigError, Duration, Event, Instant, Rejection, Tuning, Verdict};
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -167,6 +167,11 @@ pub trait Policy {
         None
     }
 
+    /// Changes one setting and keeps the state. A setting that does not fit is refused, and changes nothing.
+    fn tune(&mut self, now: Instant, tuning: Tuning) -> Result<(), ConfigError> {
+        Err(Tuning::MISPLACED)
+    }
+
     /// The latest time that the policy has seen. An earlier one counts as this.
     #[inline]
     fn latest(&self) -> Instant {
@@ -224,6 +229,11 @@ macro_rules! forward {
         #[inline]
         fn grant_retry(&mut self, now: Instant, call: &Call<'_>, request: &$crate::RetryRequest) -> Option<Duration> {
             self.inner.grant_retry(now, call, request)
+        }
+    };
+    (@ tune) => {
+        fn tune(&mut self, now: Instant, tuning: $crate::Tuning) -> Result<(), $crate::ConfigError> {
+            self.inner.tune(now, tuning)
         }
     };
     (@ latest) => {

@@ -6,6 +6,7 @@ use core::str::FromStr;
 use bytemuck::{Pod, Zeroable};
 
 use crate::error::{or_panic, require};
+use crate::math::{IS_TINY, widening_mul};
 use crate::{ConfigError, Duration};
 
 /// A count over a period, such as `100/s` or `5/10min`. It is never rounded.
@@ -63,8 +64,8 @@ impl Rate {
         while rest != 0 {
             (divisor, rest) = (rest, divisor % rest);
         }
-        let period = Duration::from_micros(self.period.as_micros() / divisor);
-        Self { count: self.count / divisor as u32, period }
+        let Some(period) = self.period.as_micros().checked_div(divisor) else { return self };
+        Self { count: (self.count as u64 / divisor) as u32, period: Duration::from_micros(period) }
     }
 }
 
@@ -129,8 +130,13 @@ impl Share {
     /// Whether `part` of `total` is at least this share. A share of zero is unset, and never reached.
     #[inline]
     pub(crate) fn is_reached(self, part: u32, total: u32) -> bool {
-        use crate::math::widening_mul;
-        part != 0 && self.0 != 0 && widening_mul(part, Self::WHOLE) >= widening_mul(total, self.0)
+        if part == 0 || self.0 == 0 {
+            false
+        } else if IS_TINY && total <= u32::MAX / Self::WHOLE {
+            part.wrapping_mul(Self::WHOLE) >= total.wrapping_mul(self.0)
+        } else {
+            widening_mul(part, Self::WHOLE) >= widening_mul(total, self.0)
+        }
     }
 }
 

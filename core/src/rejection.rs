@@ -92,7 +92,6 @@ impl Reason {
 
 /// A call that was not admitted. It spent nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Rejection {
     /// Zero where it is not known.
     retry_after: Duration,
@@ -155,6 +154,18 @@ impl fmt::Display for Rejection {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "refused: {}", self.reason.name())?;
         self.retry_after().map_or(Ok(()), |wait| write!(out, ", retry after {wait}"))
+    }
+}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for Rejection {
+    fn format(&self, out: defmt::Formatter<'_>) {
+        match self.retry_after() {
+            Some(wait) => {
+                defmt::write!(out, "{} by policy {=u8}, retry after {}", self.reason, self.policy, wait)
+            }
+            None => defmt::write!(out, "{} by policy {=u8}", self.reason, self.policy),
+        }
     }
 }
 

@@ -148,6 +148,7 @@ impl<'a> Bytes<'a> {
 
 /// Collects records. Pass it on to the policies that yours contains.
 #[derive(Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Writer<'a> {
     buffer: &'a mut [u8],
     /// Goes on counting past the end of the buffer.
@@ -175,6 +176,13 @@ pub struct Reader<'a> {
     /// How many records of each kind have been handed out.
     taken: [u8; Kind::System as usize + 1],
     pub(crate) handover: Handover,
+}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for Reader<'_> {
+    fn format(&self, out: defmt::Formatter<'_>) {
+        defmt::write!(out, "Reader");
+    }
 }
 
 impl<'a> Reader<'a> {

@@ -240,7 +240,7 @@ impl<P: Policy> Policy for Measured<P> {
         self.inner.notice(now, call, notice);
     }
 
-    forward!(terms, retries, latest, poll_event);
+    forward!(terms, retries, tune, latest, poll_event);
 }
 
 forward_state!(Measured<P>);

@@ -7,10 +7,10 @@ use core::str::FromStr;
 use bytemuck::{Pod, Zeroable};
 
 use crate::ConfigError;
+use crate::math::{saturating_add, saturating_sub};
 
 /// A reading of a monotonic clock, in microseconds since the clock's zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(transparent)]
 pub struct Instant(u64);
 
@@ -41,7 +41,7 @@ impl Add<Duration> for Instant {
 
     #[inline]
     fn add(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(span.0))
+        Self(saturating_add(self.0, span.0))
     }
 }
 
@@ -51,7 +51,7 @@ impl Sub for Instant {
     /// Zero if `earlier` is in fact later.
     #[inline]
     fn sub(self, earlier: Self) -> Duration {
-        Duration(self.0.saturating_sub(earlier.0))
+        Duration(saturating_sub(self.0, earlier.0))
     }
 }
 
@@ -65,7 +65,6 @@ impl Sub for Instant {
 /// assert_eq!(Duration::from_secs(120).to_string(), "2min");
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(transparent)]
 pub struct Duration(u64);
 
@@ -143,7 +142,7 @@ impl Add for Duration {
 
     #[inline]
     fn add(self, other: Self) -> Self {
-        Self(self.0.saturating_add(other.0))
+        Self(saturating_add(self.0, other.0))
     }
 }
 
@@ -153,7 +152,7 @@ impl Sub for Duration {
     /// Zero if `other` is longer.
     #[inline]
     fn sub(self, other: Self) -> Self {
-        Self(self.0.saturating_sub(other.0))
+        Self(saturating_sub(self.0, other.0))
     }
 }
 
@@ -175,6 +174,20 @@ impl fmt::Display for Duration {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (count, unit) = self.in_largest_unit();
         write!(out, "{count}{unit}")
+    }
+}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for Duration {
+    fn format(&self, out: defmt::Formatter<'_>) {
+        defmt::write!(out, "{=u64:us}s", self.0);
+    }
+}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for Instant {
+    fn format(&self, out: defmt::Formatter<'_>) {
+        defmt::write!(out, "{=u64:us}s", self.0);
     }
 }
 

@@ -74,6 +74,13 @@ impl CircuitHead {
         Self::state_of(self.phase)
     }
 
+    #[inline]
+    pub(super) fn see(&mut self, now: Instant) {
+        if now > self.seen {
+            self.seen = now;
+        }
+    }
+
     /// The pass for a call that changes nothing by being admitted.
     #[inline]
     pub(crate) fn free_pass(&self) -> Option<Pass> {
@@ -180,7 +187,7 @@ impl Circuit<'_> {
 
     #[inline]
     pub fn advance(&mut self, now: Instant) {
-        self.head.seen = self.head.seen.max(now);
+        self.head.see(now);
         if self.head.phase == HALF_OPEN {
             self.expire_probes();
         }
@@ -188,15 +195,15 @@ impl Circuit<'_> {
 
     /// A lost probe counts as slow too, or a breaker that watches only slowness would close on it.
     fn expire_probes(&mut self) {
-        let mut last_deadline = None;
-        for timer in self.timers.iter_mut().filter(|timer| ![UNSENT, REPORTED].contains(timer)) {
-            if *timer <= self.head.seen {
-                last_deadline = last_deadline.max(Some(core::mem::replace(timer, REPORTED)));
+        let mut last_deadline = UNSENT;
+        for timer in self.timers.iter_mut() {
+            if *timer <= self.head.seen && *timer != UNSENT && *timer != REPORTED {
+                last_deadline = last_deadline.max(core::mem::replace(timer, REPORTED));
                 self.head.tally = self.head.tally.plus(Mark::new(true, true).tally());
             }
         }
-        if let Some(at) = last_deadline {
-            self.judge_probes(at);
+        if last_deadline != UNSENT {
+            self.judge_probes(last_deadline);
         }
     }
 

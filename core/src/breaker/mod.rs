@@ -14,7 +14,8 @@ use self::rule::BreakerRule;
 use crate::error::or_panic;
 use crate::saved::{Bytes, Handover, Kind, Persist, Reader, Writer};
 use crate::{
-    Call, Change, Duration, Event, Instant, Outcome, Policy, Rejection, Share, Terms, Update, Verdict,
+    Call, Change, ConfigError, Duration, Event, Instant, Outcome, Policy, Rejection, Setting, Share, Terms,
+    Tuning, Update, Verdict,
 };
 
 /// Whether a breaker lets calls through.
@@ -140,7 +141,10 @@ macro_rules! settings {
 
 impl<H: History, const PROBES: usize> Breaker<H, PROBES> {
     const fn from_rule(rule: BreakerRule) -> Self {
-        let rule = or_panic!(rule.probes(PROBES as u32));
+        Self::with_rule(or_panic!(rule.probes(PROBES as u32)))
+    }
+
+    const fn with_rule(rule: BreakerRule) -> Self {
         Self { rule, head: CircuitHead::NEW, timers: [Instant::ZERO; PROBES], history: H::EMPTY }
     }
 
@@ -180,6 +184,11 @@ impl<H: History, const PROBES: usize> Breaker<H, PROBES> {
         let mut circuit = self.circuit();
         circuit.advance(now);
         circuit
+    }
+
+    #[inline]
+    fn check_while_tripped(&mut self) -> Verdict {
+        self.circuit_at(Instant::ZERO).check()
     }
 
     /// Its state. An open breaker stays open until a call comes to be its probe.
@@ -225,20 +234,21 @@ impl<H: History, const PROBES: usize> Policy for Breaker<H, PROBES> {
 
     #[inline]
     fn check(&mut self, now: Instant, _: &Call<'_>) -> Verdict {
-        self.circuit_at(now).check()
+        self.head.see(now);
+        if self.head.free_pass().is_some() { Ok(Duration::ZERO) } else { self.check_while_tripped() }
     }
 
     #[inline]
     fn commit(&mut self, _: Instant, _: &Call<'_>, wait: Duration) -> Result<Pass, Rejection> {
-        Ok(self.circuit().commit(wait))
+        Ok(self.head.free_pass().unwrap_or_else(|| self.circuit().commit(wait)))
     }
 
     #[inline]
-    fn acquire(&mut self, now: Instant, call: &Call<'_>) -> Result<(Pass, Duration), Rejection> {
-        self.head.seen = self.head.seen.max(now);
+    fn acquire(&mut self, now: Instant, _: &Call<'_>) -> Result<(Pass, Duration), Rejection> {
+        self.head.see(now);
         let pass = match self.head.free_pass() {
             Some(pass) => pass,
-            None => self.check(now, call).map(|wait| self.circuit().commit(wait))?,
+            None => self.check_while_tripped().map(|wait| self.circuit().commit(wait))?,
         };
         Ok((pass, Duration::ZERO))
     }
@@ -251,7 +261,7 @@ impl<H: History, const PROBES: usize> Policy for Breaker<H, PROBES> {
     fn update(&mut self, now: Instant, pass: &mut Pass, update: Update) {
         let Update::Ended(outcome, latency) = update else { return };
         if self.head.is_unmoved_by::<H>(&self.rule, outcome) {
-            self.head.seen = self.head.seen.max(now);
+            self.head.see(now);
         } else {
             self.circuit_at(now).record::<H>(*pass, outcome, latency);
         }
@@ -260,6 +270,14 @@ impl<H: History, const PROBES: usize> Policy for Breaker<H, PROBES> {
     #[inline]
     fn terms(&self, pass: &Pass) -> Terms {
         pass.terms(&self.rule)
+    }
+
+    fn tune(&mut self, now: Instant, tuning: Tuning) -> Result<(), ConfigError> {
+        let Tuning { policy: 0, setting: Setting::OpenFor(wait) } = tuning else {
+            return Err(Tuning::MISPLACED);
+        };
+        self.reconfigure(now, Self::with_rule(self.rule.open_for(wait)?));
+        Ok(())
     }
 
     #[inline]

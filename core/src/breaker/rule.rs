@@ -188,7 +188,8 @@ impl BreakerRule {
         self.failure_count != 0 || self.consecutive_failures != 0
     }
 
-    #[inline]
+    /// Only a window with a failure or a slow call in it comes here.
+    #[inline(never)]
     fn rates_reached(&self, tally: Tally) -> bool {
         let failure_rate = self.failure_share().unwrap_or(Share::NONE);
         failure_rate.is_reached(tally.failures, tally.calls)

@@ -4,7 +4,11 @@ pub(crate) mod line;
 pub(crate) mod pool;
 pub(crate) mod queued;
 
-use crate::{Call, Duration, Instant, Outcome, Persist, Policy, Reason, Rejection, Update, Verdict};
+use crate::error::require;
+use crate::{
+    Call, ConfigError, Duration, Instant, Outcome, Persist, Policy, Reason, Rejection, Setting, Tuning,
+    Update, Verdict,
+};
 
 /// Admits a call while fewer than `max_concurrent` are in flight. It takes four bytes.
 ///
@@ -61,6 +65,15 @@ impl Policy for Bulkhead {
         if update == Update::Released {
             self.in_flight = self.in_flight.saturating_sub(1);
         }
+    }
+
+    fn tune(&mut self, _: Instant, tuning: Tuning) -> Result<(), ConfigError> {
+        let Tuning { policy: 0, setting: Setting::MaxConcurrent(calls) } = tuning else {
+            return Err(Tuning::MISPLACED);
+        };
+        require!(calls > 0, "max_concurrent", "max_concurrent must be at least 1");
+        self.max_concurrent = calls;
+        Ok(())
     }
 
     #[inline]

@@ -3,7 +3,10 @@
 use super::line::{Line, LineHead, Spot, Standing};
 use crate::policy::{forward, forward_state};
 use crate::rejection::both;
-use crate::{Call, Change, Duration, Event, Instant, Notice, Policy, Reason, Rejection, Update, Verdict};
+use crate::{
+    Call, Change, ConfigError, Duration, Event, Instant, Notice, Policy, Reason, Rejection, Tuning, Update,
+    Verdict,
+};
 
 /// Lets up to `N` calls wait, in order, when the guard inside refuses them only because it is full.
 ///
@@ -101,6 +104,10 @@ impl<P: Policy, const N: usize> Policy for Queued<P, N> {
         if notice == Notice::LeftQueue {
             self.line().leave(call);
         }
+    }
+
+    fn tune(&mut self, now: Instant, tuning: Tuning) -> Result<(), ConfigError> {
+        self.inner().tune(now, tuning)
     }
 
     fn poll_event(&mut self) -> Option<Event> {

@@ -67,7 +67,7 @@ impl<P: Policy> Policy for DryRun<P> {
         })
     }
 
-    forward!(notice, retries, latest, poll_event);
+    forward!(notice, retries, tune, latest, poll_event);
 }
 
 forward_state!(DryRun<P>);

@@ -213,3 +213,10 @@ impl<L: Lists, S> fmt::Debug for Engine<L, S> {
         out.debug_struct("Engine").field("resources", &self.plan.resources.len()).finish_non_exhaustive()
     }
 }
+
+#[cfg(feature = "defmt")]
+impl<L: Lists, S> defmt::Format for Engine<L, S> {
+    fn format(&self, out: defmt::Formatter<'_>) {
+        defmt::write!(out, "Engine {{ resources: {} }}", self.plan.resources.len());
+    }
+}

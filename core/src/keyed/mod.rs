@@ -14,7 +14,9 @@ use crate::limiter::meter::{Algorithm, Demand, Meter};
 use crate::limiter::rule::LimitRule;
 use crate::limiter::{Limiter, RingStorage};
 use crate::saved::{Bytes, Handover, Kind, Persist, Reader, Writer};
-use crate::{Call, Duration, Instant, Key, Outcome, Policy, Rejection, Update, Usage, Verdict};
+use crate::{
+    Call, ConfigError, Duration, Instant, Key, Outcome, Policy, Rejection, Tuning, Update, Usage, Verdict,
+};
 
 /// The types that can be kept for each key: every [`Limiter`].
 pub trait Keyable {
@@ -28,7 +30,7 @@ impl<A: Algorithm, R: RingStorage> Keyable for Limiter<A, R> {
 }
 
 /// Where a [`KeyTable`] keeps its slots.
-pub trait SlotStorage {
+pub trait SlotStorage: Clone {
     fn parts(&self) -> (&[Slot], &[u64]);
     fn parts_mut(&mut self) -> (&mut [Slot], &mut [u64]);
 }
@@ -260,6 +262,14 @@ impl<L: Keyable, S: SlotStorage> Policy for KeyTable<L, S> {
         if Meter::heeds(L::Algorithm::HOLDS_SLOTS, update) {
             self.table().update::<L::Algorithm>(now, claim, update);
         }
+    }
+
+    /// It works from a copy of the table.
+    fn tune(&mut self, now: Instant, tuning: Tuning) -> Result<(), ConfigError> {
+        let (rule, head) =
+            (self.rule.tuned(tuning)?, TableHead::new(self.head.seed, self.storage.parts().0.len()));
+        self.reconfigure(now, Self { rule, head, storage: self.storage.clone(), ..*self });
+        Ok(())
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! Other limits for a few named keys.
 
 use crate::saved::{Persist, Reader, Writer};
-use crate::{Call, Duration, Instant, Key, Policy, Rejection, Update, Verdict};
+use crate::{Call, ConfigError, Duration, Instant, Key, Policy, Rejection, Tuning, Update, Verdict};
 
 /// A keyed limiter in which `N` named keys have limiters of their own.
 ///
@@ -82,6 +82,11 @@ impl<K: Policy, L: Policy, const N: usize> Policy for Overridden<K, L, N> {
                 }
             }
         }
+    }
+
+    /// The named keys keep their own settings.
+    fn tune(&mut self, now: Instant, tuning: Tuning) -> Result<(), ConfigError> {
+        self.everyone.tune(now, tuning)
     }
 
     fn latest(&self) -> Instant {

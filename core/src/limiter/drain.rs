@@ -2,7 +2,7 @@
 
 use super::meter::{Demand, Meter};
 use super::rule::{LimitRule, MAX_UNITS};
-use crate::math::{div_ceil, saturating_mul};
+use crate::math::{div_ceil, saturating_mul, saturating_sub};
 use crate::{Duration, Reason, Rejection, Verdict};
 
 impl LimitRule {
@@ -28,7 +28,7 @@ impl LimitRule {
             return Ok(Duration::ZERO);
         }
         let tolerated = if max_wait.is_zero() { 0 } else { self.tolerated_backlog(max_wait) };
-        match excess.saturating_sub(tolerated) {
+        match saturating_sub(excess, tolerated) {
             0 => Ok(self.time_to_drain(excess)),
             beyond => Err(Rejection::after(Reason::RateLimited, self.time_to_drain(beyond))),
         }
@@ -43,7 +43,7 @@ impl LimitRule {
 impl Meter<'_> {
     #[inline]
     pub(crate) fn drain(&mut self, elapsed: Duration) {
-        self.head.level = self.head.level.saturating_sub(self.rule.units_in(elapsed));
+        self.head.level = saturating_sub(self.head.level, self.rule.units_in(elapsed));
     }
 
     /// A pacer's verdict: a call starts once the calls before it have drained.

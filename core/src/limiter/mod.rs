@@ -25,8 +25,9 @@ use self::convert::OldMeter;
 use self::meter::{Algorithm, Demand, Head, Meter, Receipt};
 use self::rule::LimitRule;
 use crate::error::or_panic;
+use crate::math::IS_TINY;
 use crate::saved::{Bytes, Handover, Kind, Persist, Reader, Writer};
-use crate::{Call, Duration, Instant, Policy, Rejection, Update, Verdict};
+use crate::{Call, ConfigError, Duration, Instant, Policy, Rejection, Tuning, Update, Verdict};
 
 /// The algorithms with an allowance to spend: token buckets and windows.
 pub trait Allowance: Algorithm {}
@@ -243,17 +244,26 @@ impl<A: Algorithm, R: RingStorage> Policy for Limiter<A, R> {
 
     #[inline]
     fn acquire(&mut self, now: Instant, call: &Call<'_>) -> Result<(Receipt, Duration), Rejection> {
+        if IS_TINY {
+            let wait = self.check(now, call)?;
+            return Ok((self.commit(now, call, wait)?, wait));
+        }
         if self.rule.is_plain() && call.max_wait.is_zero() {
             return Ok((self.meter().spend_plainly::<A>(now, call.cost)?, Duration::ZERO));
         }
         self.meter().spend::<A>(now, call.cost, call.get_priority(), call.max_wait)
     }
 
-    #[inline]
+    #[inline(always)]
     fn update(&mut self, now: Instant, receipt: &mut Receipt, update: Update) {
         if Meter::heeds(A::HOLDS_SLOTS, update) {
             self.meter_at(now).update::<A>(receipt, update);
         }
+    }
+
+    fn tune(&mut self, now: Instant, tuning: Tuning) -> Result<(), ConfigError> {
+        self.reconfigure(now, Self::from_rule(self.rule.tuned(tuning)?));
+        Ok(())
     }
 
     #[inline]

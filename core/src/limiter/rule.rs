@@ -3,8 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::error::require;
+use crate::math::div_floor;
 use crate::time::Span;
-use crate::{ConfigError, Duration, Rate};
+use crate::{ConfigError, Duration, Rate, Setting, Tuning};
 
 /// The most units that a burst, a cost or a backlog may come to, so that the sum of three fits in 64 bits.
 pub(crate) const MAX_UNITS: u64 = 1 << 62;
@@ -195,6 +196,29 @@ impl LimitRule {
             return self;
         }
         Self { extent: offset.as_micros() % self.period, ..self.flagged(IS_ALIGNED) }
+    }
+
+    /// This rule with another rate, and all else as it is.
+    pub(crate) fn tuned(self, tuning: Tuning) -> Result<Self, ConfigError> {
+        let (0, setting) = (tuning.policy, tuning.setting) else { return Err(Tuning::MISPLACED) };
+        let base = match (self.method(), setting) {
+            (Method::TokenBucket, Setting::RateAndBurst(rate, burst)) => Self::token_bucket(rate, burst)?,
+            (Method::TokenBucket, Setting::Rate(rate)) => Self::token_bucket(rate, self.limit)?,
+            (Method::LeakyBucket, Setting::Rate(rate)) => Self::leaky_bucket(rate),
+            (Method::WarmUp, Setting::Rate(rate)) => {
+                let warm_up = Duration::from_micros(div_floor(self.extent, self.count.into()));
+                Self::warm_up(rate, warm_up, self.size.into())?
+            }
+            (Method::FixedWindow, Setting::Rate(rate)) => Self::fixed_window(rate),
+            (Method::SlidingWindow, Setting::Rate(rate)) => Self::sliding_window(rate, self.size.into())?,
+            (Method::SlidingLog, Setting::Rate(rate)) => Self::sliding_log(rate, self.size.into())?,
+            (Method::Slots, Setting::MaxConcurrent(calls)) => {
+                Self { period: self.period, ..Self::slots(calls.into(), None)? }
+            }
+            _ => return Err(Tuning::MISPLACED),
+        };
+        require!(self.reserve <= base.limit, "reserve", "reserve cannot be more than the limit holds");
+        Ok(Self { count: base.count, period: base.period, extent: base.extent, limit: base.limit, ..self })
     }
 
     #[inline]

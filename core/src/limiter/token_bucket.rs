@@ -3,7 +3,7 @@
 use super::meter::{Algorithm, Demand, Meter};
 use super::{Allowance, Delaying, LimitRule, Limiter};
 use crate::error::or_panic;
-use crate::math::{clamp_u32, div_floor};
+use crate::math::{clamp_u32, div_floor, saturating_add, saturating_sub, wrapping_mul};
 use crate::{Duration, Rate, Verdict};
 
 /// Allows a burst, then a steady rate. It starts full and refills continuously, losing nothing to rounding.
@@ -45,19 +45,21 @@ impl Algorithm for Tokens {
     fn judge(meter: &mut Meter<'_>, demand: Demand) -> Verdict {
         let rule = meter.rule;
         // What fits the burst fits the capacity, so neither step wraps.
-        let highest_level =
-            rule.extent.wrapping_sub(rule.period.wrapping_mul(demand.room_needed(rule)?.into()));
-        rule.after_draining(meter.head.level.saturating_sub(highest_level), demand.max_wait)
+        let highest_level = rule.extent.wrapping_sub(wrapping_mul(rule.period, demand.room_needed(rule)?));
+        if meter.head.level <= highest_level {
+            return Ok(Duration::ZERO);
+        }
+        rule.after_draining(meter.head.level.wrapping_sub(highest_level), demand.max_wait)
     }
 
     #[inline]
     fn charge(meter: &mut Meter<'_>, cost: u32) -> u64 {
-        meter.head.level = meter.head.level.saturating_add(meter.rule.units_for(cost));
+        meter.head.level = saturating_add(meter.head.level, meter.rule.units_for(cost));
         0
     }
 
     fn refund(meter: &mut Meter<'_>, _: u64, cost: u32) {
-        meter.head.level = meter.head.level.saturating_sub(meter.rule.units_for(cost));
+        meter.head.level = saturating_sub(meter.head.level, meter.rule.units_for(cost));
     }
 
     fn remaining(meter: &mut Meter<'_>) -> (u32, Duration) {

@@ -65,6 +65,11 @@ impl<E> Fault<E> {
         self
     }
 
+    /// Whether it counts against the other side, as all but an [ignored](Self::ignored) one do.
+    pub fn is_failure(&self) -> bool {
+        self.report.outcome == Outcome::Failure
+    }
+
     /// The error itself.
     pub fn into_error(self) -> E {
         self.error

@@ -1,13 +1,17 @@
 //! One call from start to finish. From the outside in: fallback, retry, guard, timeout, call.
 
 pub(crate) mod admission;
+pub(crate) mod attempt;
 pub(crate) mod fault;
 pub(crate) mod retry;
 pub(crate) mod timeout;
 
 use self::admission::{Admission, Progress};
+use self::attempt::Attempt;
 use self::fault::{Cause, Report};
-use crate::{Call, Duration, Guard, Instant, Notice, Outcome, Policy, Reason, RetryRequest, Ticket};
+use crate::{
+    Call, Duration, Guard, Instant, Notice, Outcome, Policy, Reason, Rejection, RetryRequest, Ticket,
+};
 
 /// What to do next in a [`Run`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +36,7 @@ enum Stage<C> {
     Pausing(Instant),
     Admitting(Admission<C>),
     Recovering(Ticket<C>),
+    Postponed(Ticket<C>),
     Calling(Ticket<C>, Instant),
     Over(Step),
 }
@@ -64,6 +69,7 @@ enum Stage<C> {
 pub struct Run<C> {
     deadline: Instant,
     attempts: u32,
+    should_recover: bool,
     stage: Stage<C>,
 }
 
@@ -71,12 +77,35 @@ impl<C: Copy> Run<C> {
     /// Begins a run of this call. It can queue at a bulkhead only if it has a [`Waiter`](crate::Waiter).
     pub fn new<P: Policy<Claim = C>>(guard: &P, now: Instant, call: &Call<'_>) -> Self {
         let deadline = now.max(guard.latest()) + guard.run_deadline(call);
-        Self { deadline, attempts: 0, stage: Stage::Pausing(now) }
+        Self { deadline, attempts: 0, should_recover: false, stage: Stage::Pausing(now) }
     }
 
     /// How many attempts have begun, refused ones included.
     pub const fn attempts(&self) -> u32 {
         self.attempts
+    }
+
+    /// When the whole run must be over, or [`Instant::MAX`].
+    pub const fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    /// What to tell the work, after [`Step::Call`].
+    pub fn attempt(&self, now: Instant) -> Attempt {
+        let time_left = match self.stage {
+            Stage::Calling(_, deadline) if deadline != Instant::MAX => deadline - now,
+            _ => Duration::MAX,
+        };
+        Attempt { number: self.attempts, time_left, should_recover: self.should_recover }
+    }
+
+    /// Puts off the call that [`Step::Call`] asked for, while it waits for something that is not the other side's
+    /// fault, such as a busy bus. The next step asks the breaker and the switches again, and starts the call's
+    /// latency and timeout afresh. The deadlines of the run and of a probe do not move.
+    pub fn postpone(&mut self) {
+        if let Stage::Calling(ticket, _) = self.stage {
+            self.stage = Stage::Postponed(ticket);
+        }
     }
 
     /// Says what to do next.
@@ -96,26 +125,22 @@ impl<C: Copy> Run<C> {
                     Progress::Ready(Ok(ticket))
                         if self.attempts > 1 || guard.terms(&ticket.claim).is_probe =>
                     {
-                        self.stage = Stage::Recovering(ticket);
+                        (self.stage, self.should_recover) = (Stage::Recovering(ticket), true);
                     }
                     Progress::Ready(Ok(ticket)) => self.begin_call(guard, now, ticket),
-                    Progress::Ready(Err(rejection)) => {
-                        self.retry_or_end(
-                            guard,
-                            now,
-                            call,
-                            Cause::Refused(rejection),
-                            rejection.retry_after().unwrap_or_default(),
-                        );
-                    }
+                    Progress::Ready(Err(rejection)) => self.refused(guard, now, call, rejection),
                 }
             }
             &mut Stage::Recovering(ticket) => self.begin_call(guard, now, ticket),
+            &mut Stage::Postponed(mut ticket) => match guard.wake(now, call, &mut ticket) {
+                Ok(()) => self.begin_call(guard, now, ticket),
+                Err(rejection) => self.refused(guard, now, call, rejection),
+            },
             _ => {}
         }
         match self.stage {
             Stage::Pausing(until) => Step::Wait(until),
-            Stage::Admitting(_) => Step::Wait(now),
+            Stage::Admitting(_) | Stage::Postponed(_) => Step::Wait(now),
             Stage::Recovering(_) => Step::Recover,
             Stage::Calling(_, deadline) => Step::Call(deadline),
             Stage::Over(step) => step,
@@ -131,6 +156,10 @@ impl<C: Copy> Run<C> {
         } else {
             Stage::Calling(ticket, self.deadline.min(ticket.start + guard.terms(&ticket.claim).timeout))
         };
+    }
+
+    fn refused<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant, call: &Call<'_>, no: Rejection) {
+        self.retry_or_end(guard, now, call, Cause::Refused(no), no.retry_after().unwrap_or_default());
     }
 
     fn retry_or_end<P: Policy<Claim = C>>(
@@ -218,7 +247,7 @@ impl<C: Copy> Run<C> {
             Stage::Over(_) => return,
             Stage::Pausing(_) => {}
             Stage::Admitting(admission) => admission.cancel(guard, now, call),
-            Stage::Recovering(ticket) => guard.withdraw(now, ticket),
+            Stage::Recovering(ticket) | Stage::Postponed(ticket) => guard.withdraw(now, ticket),
             Stage::Calling(ticket, _) => guard.finish(now, ticket, Outcome::Cancelled),
         }
         self.stage = Stage::Over(Step::Done(Ok(())));

@@ -1,6 +1,9 @@
 //! The timeout.
 
-use crate::{Call, Duration, Instant, Persist, Policy, Rejection, Terms, Verdict};
+use crate::error::require;
+use crate::{
+    Call, ConfigError, Duration, Instant, Persist, Policy, Rejection, Setting, Terms, Tuning, Verdict,
+};
 
 /// Gives each call a deadline, counted from its start. A call that is cut short there has failed.
 ///
@@ -39,6 +42,15 @@ impl Policy for Timeout {
     #[inline]
     fn terms(&self, (): &()) -> Terms {
         Terms { timeout: self.0, ..Terms::NONE }
+    }
+
+    fn tune(&mut self, _: Instant, tuning: Tuning) -> Result<(), ConfigError> {
+        let Tuning { policy: 0, setting: Setting::Timeout(timeout) } = tuning else {
+            return Err(Tuning::MISPLACED);
+        };
+        require!(timeout.is_setting(), "timeout", "timeout must be from 1us to 3000d");
+        self.0 = timeout;
+        Ok(())
     }
 }
 

@@ -6,8 +6,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use super::lock::Lock;
 use super::{Listener, Locked, constructors};
 use crate::{
-    Admission, Call, Cause, ConstClock, Fault, Instant, Lease, Lender, Outcome, Permit, Policy, Progress,
-    Rejection, Run, RunError, Sleep, StdClock, Step, Waiter,
+    Admission, Attempt, Call, Cause, ConstClock, Fault, Instant, Lease, Lender, Outcome, Permit, Policy,
+    Progress, Rejection, Run, RunError, Sleep, StdClock, Step, Waiter,
 };
 
 /// A guard that threads can share and wait on, behind a mutex.
@@ -57,32 +57,6 @@ impl<T> Lock for ThreadLock<T> {
     fn wake(&self, _: Option<u64>) {
         *locked(&self.turns) += 1;
         self.next_turn.notify_all();
-    }
-}
-
-/// What [`Threaded::run`](Locked::run) tells the work about one attempt.
-#[derive(Clone, Copy, Debug)]
-pub struct Attempt {
-    number: u32,
-    time_left: crate::Duration,
-    should_recover: bool,
-}
-
-impl Attempt {
-    /// Which attempt this is, from 1.
-    pub const fn number(&self) -> u32 {
-        self.number
-    }
-
-    /// How long it may take, or [`Duration::MAX`](crate::Duration::MAX). A thread cannot be cut short from
-    /// outside, so pass this on as the socket's timeout.
-    pub const fn time_left(&self) -> crate::Duration {
-        self.time_left
-    }
-
-    /// Whether it is a retry or a probe, and so a good moment to reconnect.
-    pub const fn should_recover(&self) -> bool {
-        self.should_recover
     }
 }
 
@@ -167,16 +141,14 @@ impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
         let mut running =
             Running { guard: self, call, run: self.with(|policy, now| Run::new(policy, now, call)) };
         let run = &mut running.run;
-        let (mut last_error, mut should_recover) = (None, false);
+        let mut last_error = None;
         loop {
             let turns = self.turns();
-            match self.with(|policy, now| (run.step(policy, now, call), now)) {
+            match self.with(|policy, now| (run.step(policy, now, call), run.attempt(now))) {
                 (Step::Wait(until), _) => self.wait(until, run.is_queued(), turns),
-                (Step::Recover, _) => should_recover = true,
-                (Step::Call(deadline), now) => {
-                    let time_left =
-                        if deadline == Instant::MAX { crate::Duration::MAX } else { deadline - now };
-                    let result = work(Attempt { number: run.attempts(), time_left, should_recover });
+                (Step::Recover, _) => {}
+                (Step::Call(_), attempt) => {
+                    let result = work(attempt);
                     let report =
                         result.as_ref().map_or_else(Into::into, |_| crate::Report::from(Outcome::Success));
                     self.with(|policy, now| run.report(policy, now, call, report));

@@ -1,14 +1,35 @@
 //! Integer arithmetic that cannot panic, whatever saved state feeds it.
 
+mod narrow;
+
+/// Whether this is a Cortex-M0, the one Arm target with no compare-and-swap. There, code is kept small.
+pub(crate) const IS_TINY: bool = cfg!(all(target_arch = "arm", not(target_has_atomic = "ptr")));
+
 #[inline]
 pub(crate) fn widening_mul(a: u32, b: u32) -> u64 {
     u64::from(a).wrapping_mul(b.into())
 }
 
+#[inline(always)]
+pub(crate) fn saturating_add(a: u64, b: u64) -> u64 {
+    if IS_TINY { narrow::saturating_add(a, b) } else { a.saturating_add(b) }
+}
+
+#[inline(always)]
+pub(crate) fn saturating_sub(a: u64, b: u64) -> u64 {
+    if IS_TINY { narrow::saturating_sub(a, b) } else { a.saturating_sub(b) }
+}
+
 /// `wide * narrow`, or `u64::MAX` if that is less.
-#[inline]
+#[inline(always)]
 pub(crate) fn saturating_mul(wide: u64, narrow: u32) -> u64 {
-    wide.saturating_mul(narrow.into())
+    if IS_TINY { narrow::saturating_mul(wide, narrow) } else { wide.saturating_mul(narrow.into()) }
+}
+
+/// `wide * narrow`, where that is known to fit.
+#[inline(always)]
+pub(crate) fn wrapping_mul(wide: u64, narrow: u32) -> u64 {
+    if IS_TINY { narrow::saturating_mul(wide, narrow) } else { wide.wrapping_mul(narrow.into()) }
 }
 
 /// Quotient and remainder. A divisor of zero, which valid settings rule out, acts as one.
@@ -17,7 +38,7 @@ pub(crate) fn div_rem(dividend: u64, divisor: u64) -> (u64, u64) {
     if divisor <= 1 {
         return (dividend, 0);
     }
-    (dividend / divisor, dividend % divisor)
+    if IS_TINY { narrow::div_rem(dividend, divisor) } else { (dividend / divisor, dividend % divisor) }
 }
 
 #[inline]

@@ -1,0 +1,124 @@
+//! Arithmetic for the Cortex-M0, which has no divider, no 64-bit product and no conditional move. The compiler's
+//! own routines take over a kilobyte of flash, and ignore that most of the numbers here are small.
+
+use core::sync::atomic::{Ordering, compiler_fence};
+
+use super::widening_mul;
+
+/// Costs nothing, and keeps a branch a branch. The compiler would imitate a conditional move, at several times
+/// the price.
+#[inline(always)]
+fn branch<T>(value: T) -> T {
+    compiler_fence(Ordering::Release);
+    value
+}
+
+#[inline(always)]
+pub(super) fn saturating_add(a: u64, b: u64) -> u64 {
+    if (a | b) >> 63 == 0 { a.wrapping_add(b) } else { long_add(a, b) }
+}
+
+#[inline(never)]
+fn long_add(a: u64, b: u64) -> u64 {
+    a.saturating_add(b)
+}
+
+#[inline(always)]
+pub(super) fn saturating_sub(a: u64, b: u64) -> u64 {
+    if a < b { branch(0) } else { a.wrapping_sub(b) }
+}
+
+#[inline(always)]
+pub(super) fn saturating_mul(wide: u64, narrow: u32) -> u64 {
+    if narrow == 1 {
+        wide
+    } else if (wide >> 32) as u32 | wide as u32 >> 24 | narrow >> 8 == 0 {
+        (wide as u32).wrapping_mul(narrow).into()
+    } else {
+        long_multiply(wide, narrow)
+    }
+}
+
+#[inline(never)]
+fn long_multiply(wide: u64, narrow: u32) -> u64 {
+    let low = widening_mul(wide as u32, narrow);
+    match (wide >> 32) as u32 {
+        0 => low,
+        high => match widening_mul(high, narrow).wrapping_add(low >> 32) {
+            high if high >> 32 == 0 => high << 32 | u64::from(low as u32),
+            _ => branch(u64::MAX),
+        },
+    }
+}
+
+/// Quotient and remainder, for a divisor that is not zero.
+#[inline(always)]
+pub(super) fn div_rem(dividend: u64, divisor: u64) -> (u64, u64) {
+    let Ok(divisor) = u32::try_from(divisor) else { return divide_by_wide(dividend, divisor) };
+    let (high, low) = ((dividend >> 32) as u32, dividend as u32);
+    let (high, rest) = if high < divisor { (0, high) } else { divide_word(high, 0, divisor) };
+    let (low, rest) = divide_word(low, rest, divisor);
+    (u64::from(high) << 32 | u64::from(low), rest.into())
+}
+
+/// Long division of one word, after a remainder of `rest`. The quotient fills `word` as the dividend leaves it.
+#[inline(never)]
+fn divide_word(mut word: u32, mut rest: u32, divisor: u32) -> (u32, u32) {
+    let mut bits = 32u32;
+    while bits > 0 && rest < divisor >> 4 {
+        (rest, word, bits) = (rest << 4 | word >> 28, word << 4, bits.wrapping_sub(4));
+    }
+    if rest == 0 && divisor < 16 {
+        while bits > 0 && word >> 28 == 0 {
+            (word, bits) = (word << 4, bits.wrapping_sub(4));
+        }
+    }
+    while bits > 0 {
+        // Doubling `rest` could overflow, so it is compared with what it lacks.
+        let (lack, incoming) = (divisor.wrapping_sub(rest), rest.wrapping_add(word >> 31));
+        (word, bits) = (word << 1, bits.wrapping_sub(1));
+        if incoming < lack {
+            rest = rest.wrapping_add(incoming);
+        } else {
+            (rest, word) = branch((incoming.wrapping_sub(lack), word | 1));
+        }
+    }
+    (word, rest)
+}
+
+/// Long division, at one step for each bit of the quotient.
+#[inline(never)]
+fn divide_by_wide(mut rest: u64, mut step: u64) -> (u64, u64) {
+    let (mut quotient, mut bit) = (0, 1u32);
+    while step <= rest >> 1 {
+        (step, bit) = (step << 1, bit << 1);
+    }
+    while bit > 0 {
+        if rest >= step {
+            (rest, quotient) = branch((rest.wrapping_sub(step), quotient | bit));
+        }
+        (step, bit) = (step >> 1, bit >> 1);
+    }
+    (quotient.into(), rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_agrees_with_the_processor_at_every_size() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut number =
+            || (u64::MAX >> random.u32(..64)) ^ ((random.u64(..) >> random.u32(..64)) * random.u64(..2));
+        for _ in 0..200_000 {
+            let (a, b) = (number(), number());
+            assert_eq!(
+                (saturating_add(a, b), saturating_sub(a, b)),
+                (a.saturating_add(b), a.saturating_sub(b))
+            );
+            assert_eq!(saturating_mul(a, b as u32), a.saturating_mul((b as u32).into()), "{a} * {b}");
+            assert_eq!(div_rem(a, b.max(1)), (a / b.max(1), a % b.max(1)), "{a} / {b}");
+        }
+    }
+}
