@@ -1,0 +1,63 @@
+//! The error that a driver gets from a guarded bus.
+
+use core::fmt;
+
+use embedded_hal::{i2c, spi};
+use weir_core::{Rejection, RunError};
+
+/// Why a guarded transfer failed. It is a [`RunError`] that has the error traits of the buses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum BusError<E> {
+    /// The guard refused it, or a [`SharedBus`](crate::SharedBus) was busy and it could not wait.
+    Refused(Rejection),
+    /// Its last attempt gave this error.
+    Failed(E),
+    /// It was cut short at a deadline.
+    TimedOut,
+}
+
+impl<E> From<RunError<E>> for BusError<E> {
+    fn from(error: RunError<E>) -> Self {
+        match error {
+            RunError::Refused(rejection) => Self::Refused(rejection),
+            RunError::Failed(error) => Self::Failed(error),
+            _ => Self::TimedOut,
+        }
+    }
+}
+
+impl<E: fmt::Debug> fmt::Display for BusError<E> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(rejection) => rejection.fmt(out),
+            Self::Failed(error) => write!(out, "failed: {error:?}"),
+            Self::TimedOut => out.write_str("timed out"),
+        }
+    }
+}
+
+impl<E: fmt::Debug> core::error::Error for BusError<E> {}
+
+impl<E: i2c::Error> i2c::Error for BusError<E> {
+    fn kind(&self) -> i2c::ErrorKind {
+        if let Self::Failed(error) = self { error.kind() } else { i2c::ErrorKind::Other }
+    }
+}
+
+impl<E: spi::Error> spi::Error for BusError<E> {
+    fn kind(&self) -> spi::ErrorKind {
+        if let Self::Failed(error) = self { error.kind() } else { spi::ErrorKind::Other }
+    }
+}
+
+impl<E: embedded_io::Error> embedded_io::Error for BusError<E> {
+    fn kind(&self) -> embedded_io::ErrorKind {
+        match self {
+            Self::Refused(_) => embedded_io::ErrorKind::Other,
+            Self::Failed(error) => error.kind(),
+            Self::TimedOut => embedded_io::ErrorKind::TimedOut,
+        }
+    }
+}

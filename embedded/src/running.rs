@@ -1,0 +1,104 @@
+//! Performs the steps of the core's [`Run`], and cancels it if it is dropped part way.
+
+use weir_core::{Attempt, Call, Cause, Fault, Guard, Instant, Outcome, Policy, Report, Run, RunError, Step};
+
+use crate::waits::Waits;
+
+pub struct Running<'a, W: Waits> {
+    waits: &'a W,
+    call: Call<'a>,
+    run: Run<<W::Policy as Policy>::Claim>,
+}
+
+/// How a run ended without a value.
+pub struct End {
+    cause: Cause,
+    pub may_fall_back: bool,
+}
+
+impl End {
+    pub fn into_error<E>(self, last_error: Option<E>) -> RunError<E> {
+        RunError::new(self.cause, last_error)
+    }
+}
+
+impl<'a, W: Waits> Running<'a, W> {
+    pub fn new(waits: &'a W, call: Call<'a>) -> Self {
+        let call = waits.seated(call);
+        Self { waits, run: waits.with(|policy, now| Run::new(policy, now, &call)), call }
+    }
+
+    /// When the whole run must be over.
+    pub const fn deadline(&self) -> Instant {
+        self.run.deadline()
+    }
+
+    fn step(&mut self) -> (Step, Attempt) {
+        self.waits.with(|policy, now| (self.run.step(policy, now, &self.call), self.run.attempt(now)))
+    }
+
+    /// Waits until an attempt is admitted, and gives its deadline too.
+    pub async fn next_attempt(&mut self) -> Result<(Attempt, Instant), End> {
+        loop {
+            match self.step() {
+                (Step::Wait(until), _) => self.waits.until(until, self.run.is_queued()).await,
+                (Step::Recover, _) => {}
+                (Step::Call(deadline), attempt) => return Ok((attempt, deadline)),
+                (Step::FallBack(cause), _) => return Err(End { cause, may_fall_back: true }),
+                (Step::Done(end), _) => {
+                    return Err(End { cause: end.err().unwrap_or(Cause::Failed), may_fall_back: false });
+                }
+            }
+        }
+    }
+
+    /// Stops the attempt's clock until [`resume`](Self::resume).
+    pub fn postpone(&mut self) {
+        self.run.postpone();
+    }
+
+    /// Starts a postponed attempt afresh, if the guard still admits it.
+    pub fn resume(&mut self) -> Option<(Attempt, Instant)> {
+        let (Step::Call(deadline), attempt) = self.step() else { return None };
+        Some((attempt, deadline))
+    }
+
+    pub fn settle(&mut self, cost: u32) {
+        if let Some(ticket) = self.run.ticket() {
+            self.waits.with(|policy, now| policy.settle(now, ticket, cost));
+        }
+    }
+
+    /// Reports an attempt's result, which is `None` if it was cut short. Gives its value, or its error if any.
+    pub fn report<T, E>(
+        &mut self,
+        result: Option<Result<T, Fault<E>>>,
+        may_repeat: bool,
+    ) -> Result<T, Option<E>> {
+        let report = result
+            .as_ref()
+            .map(|result| result.as_ref().map_or_else(Report::from, |_| Outcome::Success.into()));
+        self.waits.with(|policy, now| match report {
+            Some(report) => self.run.report(policy, now, &self.call, report),
+            // The work was dropped, so it has stopped.
+            None => {
+                if let Some(mut ticket) = self.run.time_out(policy, now, &self.call, may_repeat) {
+                    policy.release(now, &mut ticket);
+                }
+            }
+        });
+        result.ok_or(None)?.map_err(|fault| Some(fault.into_error()))
+    }
+
+    pub fn fell_back(&mut self) {
+        self.waits.with(|policy, now| self.run.fell_back(policy, now, &self.call));
+    }
+}
+
+impl<W: Waits> Drop for Running<'_, W> {
+    fn drop(&mut self) {
+        if !self.run.is_over() {
+            self.waits.with(|policy, now| self.run.cancel(policy, now, &self.call));
+        }
+    }
+}
