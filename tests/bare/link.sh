@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the core for each cross target, and links the program that proves that no decision can panic.
+# Builds the `no_std` crates for each cross target, and links the program that proves that no decision can panic.
 set -euo pipefail
 cd "$(dirname "$0")"
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/../../target}
@@ -11,7 +11,7 @@ link() {
 }
 
 for target in thumbv6m-none-eabi thumbv7em-none-eabihf riscv32imc-unknown-none-elf wasm32-unknown-unknown; do
-  (cd ../.. && cargo build -q --locked -p weir-core --target "$target" --features defmt,serde)
+  (cd ../.. && cargo build -q --locked -p weir-embedded --target "$target" --features defmt,postcard)
   link "$target"
   if output=$(link "$target" --features planted-panic 2>&1) || [[ $output != *a_panic_is_reachable* ]]; then
     echo "$target: a planted panic went unnoticed" >&2

@@ -72,5 +72,7 @@ impl SharedValues for MockValues {
 
 /// The manual's Rust examples, as tests.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../../README.md"), include_str!("../../docs/rust.md"))]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/rust.md")]
+#[doc = include_str!("../../docs/firmware.md")]
 struct Manual;

@@ -48,6 +48,7 @@ fn decide<P: Policy + 'static>() {
     _ = black_box(guard.check(any(), any()));
     _ = black_box(guard.commit(any(), any(), any()));
     black_box(guard.poll_event());
+    _ = black_box(guard.tune(any(), any()));
 
     let mut run = Run::new(guard, any(), any());
     let run = black_box(&mut run);

@@ -1,0 +1,100 @@
+//! The traffic that every probe is measured on. A probe is a program with one policy in it.
+//!
+//! The host counts the instructions between two `sev`s, and takes a `yield` after them to mean "admitted".
+
+#![no_std]
+
+use core::arch::asm;
+use core::hint::black_box;
+
+use cortex_m as _;
+use weir_embedded::{Clock, ConstClock, Instant, Outcome};
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    semihosting::process::exit(1)
+}
+
+static mut NOW: u64 = 0;
+
+/// A clock that costs two loads.
+pub struct Scripted;
+
+impl Clock for Scripted {
+    #[inline(always)]
+    fn now(&self) -> Instant {
+        // SAFETY: there are no interrupts, and no reference to it.
+        Instant::from_micros(unsafe { (&raw const NOW).read_volatile() })
+    }
+}
+
+impl ConstClock for Scripted {
+    const NEW: Self = Self;
+}
+
+/// How many calls, how many microseconds apart, and how they end. `None` never does.
+const SCRIPT: [(u32, u32, Option<Outcome>); 7] = [
+    (60, 345_678, Some(Outcome::Success)),
+    (30, 1_234, Some(Outcome::Success)),
+    (60, 345_678, Some(Outcome::Failure)),
+    (40, 345_678, Some(Outcome::Success)),
+    (2, 3_600_000_000, Some(Outcome::Success)),
+    (30, 234_567, Some(Outcome::Success)),
+    (6, 345_678, None),
+];
+
+/// Plays the script, some hours after boot so that the time needs all of its two words.
+pub fn drive(call: fn(Option<Outcome>) -> bool) -> ! {
+    let mut now = 1 << 34;
+    for &(calls, gap, outcome) in black_box(&SCRIPT) {
+        for _ in 0..calls {
+            now += u64::from(gap);
+            let call = black_box(call);
+            // SAFETY: there are no interrupts and no reference to `NOW`, and these instructions are only hints.
+            unsafe {
+                (&raw mut NOW).write_volatile(now);
+                asm!("sev");
+                let is_admitted = call(outcome);
+                asm!("sev");
+                if is_admitted {
+                    asm!("yield");
+                }
+            }
+        }
+    }
+    semihosting::process::exit(0)
+}
+
+/// Defines a probe. With a `static`, it is of that policy in a `Shared` guard, each call admitted and recorded.
+/// With a `static mut`, it is of the value alone, which is given the time.
+/// Either is hidden from the optimiser, which would otherwise work the settings into the code.
+#[macro_export]
+macro_rules! probe {
+    (static $type:ty = $policy:expr) => {
+        static GUARD: weir_embedded::Shared<$type, $crate::Scripted> = weir_embedded::Shared::new($policy);
+
+        $crate::probe!(|outcome| {
+            let result = core::hint::black_box(&GUARD).try_acquire().map(|permit| match outcome {
+                Some(outcome) => permit.record(outcome),
+                None => core::mem::forget(permit),
+            });
+            result.inspect_err(|refusal| _ = core::hint::black_box(refusal)).is_ok()
+        });
+    };
+    (static mut $type:ty = $value:expr; $call:expr) => {
+        static mut VALUE: $type = $value;
+
+        $crate::probe!(|_| {
+            let call: fn(&mut $type, weir_embedded::Instant) -> bool = $call;
+            let value = core::hint::black_box(&raw mut VALUE);
+            // SAFETY: there are no interrupts, so this is the only reference.
+            call(unsafe { &mut *value }, weir_embedded::Clock::now(&$crate::Scripted))
+        });
+    };
+    ($call:expr) => {
+        #[cortex_m_rt::entry]
+        fn main() -> ! {
+            $crate::drive($call)
+        }
+    };
+}

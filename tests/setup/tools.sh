@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Installs whichever of the named tools are missing, then runs the command that it was given:
+#   tests/setup/tools.sh qemu defmt-print -- cargo run
+# Debian's packages go into the system, and all else into a cache folder.
+set -euo pipefail
+
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/weir/tools
+export PATH=$PATH:$tools/bin
+
+# debian COMMAND PACKAGE
+debian() {
+  if command -v "$1" >/dev/null; then return; fi
+  command -v apt-get >/dev/null || {
+    echo "$1 is missing: install it, and run this again" >&2
+    exit 1
+  }
+  local as_root=()
+  if ((EUID != 0)); then as_root=(sudo); fi
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "$2" >/dev/null
+}
+
+# crate COMMAND CRATE VERSION. An unoptimised build takes a third of the time, and is fast enough.
+crate() {
+  [[ $("$1" --version 2>/dev/null) == *" $3"* ]] && return
+  PATH=$tools/bin:$PATH
+  [[ $("$1" --version 2>/dev/null) == *" $3"* ]] || (cd / && cargo install -q --locked --debug --root "$tools" "$2@$3")
+}
+
+while [ "$1" != -- ]; do
+  case $1 in
+    qemu) debian qemu-system-arm qemu-system-arm ;;
+    defmt-print) crate defmt-print defmt-print 1.2.0 ;;
+    *) echo "there is no set-up for $1" >&2 && exit 1 ;;
+  esac
+  shift
+done
+shift
+exec "$@"
