@@ -18,6 +18,17 @@ pub enum Priority {
     Critical,
 }
 
+impl Priority {
+    /// Its name in a rule file, such as `low`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Low => "low",
+            Self::Normal => "normal",
+            Self::Critical => "critical",
+        }
+    }
+}
+
 /// Who or what a call is from. Make one with `.into()` from text, bytes or a number.
 ///
 /// A number and its digits as text are different keys.
@@ -133,6 +144,7 @@ pub struct Call<'a> {
     pub(crate) priority: Option<Priority>,
     pub(crate) is_retry: bool,
     pub(crate) waits_out_refusals: bool,
+    pub(crate) is_exempt: bool,
 }
 
 impl<'a> Call<'a> {
@@ -149,6 +161,7 @@ impl<'a> Call<'a> {
             priority: None,
             is_retry: false,
             waits_out_refusals: false,
+            is_exempt: false,
         }
     }
 
@@ -156,6 +169,13 @@ impl<'a> Call<'a> {
     #[inline]
     pub const fn to(resource: ResourceId) -> Self {
         Self { resource: Some(resource), ..Self::new() }
+    }
+
+    /// A call that is known to be to none of a rule file's resources, and so faces system protection alone.
+    #[doc(hidden)]
+    #[inline]
+    pub const fn unmatched() -> Self {
+        Self::to(ResourceId { id: 0, hint: 0 })
     }
 
     /// Sets the key, for every keyed policy. Calls without one share one allowance.
@@ -200,6 +220,13 @@ impl<'a> Call<'a> {
     #[inline]
     pub const fn waiter(self, waiter: Waiter) -> Self {
         Self { waiter: Some(waiter), ..self }
+    }
+
+    /// Spares the call an engine's limits, but not its other policies.
+    #[doc(hidden)]
+    #[inline]
+    pub const fn exempt(self, is_exempt: bool) -> Self {
+        Self { is_exempt, ..self }
     }
 
     /// The key, if there is one.

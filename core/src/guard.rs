@@ -36,6 +36,11 @@ impl<C> Ticket<C> {
         &self.claim
     }
 
+    #[inline(always)]
+    pub(crate) const fn new(claim: C, start: Instant, wait: Duration) -> Self {
+        Self { claim, start, wait, recorded: false, released: false, settled: false }
+    }
+
     #[inline]
     pub(crate) const fn is_finished(&self) -> bool {
         self.recorded && self.released
@@ -66,7 +71,7 @@ pub trait Guard: Policy {
     fn admit(&mut self, now: Instant, call: &Call<'_>) -> Result<Ticket<Self::Claim>, Rejection> {
         let now = now.max(self.latest());
         let (claim, wait) = self.acquire(now, call)?;
-        Ok(Ticket { claim, start: now + wait, wait, recorded: false, released: false, settled: false })
+        Ok(Ticket::new(claim, now + wait, wait))
     }
 
     /// Starts a delayed call, unless a breaker has opened or a switch been thrown in the meantime.

@@ -108,14 +108,17 @@ portable_atomic::cfg_has_atomic_cas! {
 pub mod internal {
     pub use crate::breaker::rule::BreakerRule;
     pub use crate::degrade::pressure::SystemRule;
+    pub use crate::engine::holding::Holding;
+    pub use crate::engine::notes::Quota;
     pub use crate::engine::plan::{
-        Access, Limit, LimitRef, Lists, MAX_LIMITS, Mode, Plan, Queue, Resource, System, identify,
-        named_gauge,
+        Access, Limit, LimitRef, Lists, MAX_LIMITS, MissingKey, Mode, Plan, Queue, Resource, System,
+        identify, named_gauge,
     };
     pub use crate::engine::swap::{SharedValues, Swapped, ValueName};
     pub use crate::engine::{cell::Site, claim::Claim, memory::Memory, store::Store};
     pub use crate::limiter::rule::LimitRule;
     pub use crate::run::retry::RetryRule;
+    pub use crate::saved::saved_at;
     pub use crate::shared::Keeper;
     pub use crate::shared::lock::{Lock, SectionLock};
 }

@@ -48,6 +48,11 @@ impl Rate {
         Self::new(count, Duration::from_secs(3_600))
     }
 
+    /// `count` a day.
+    pub const fn per_day(count: u32) -> Self {
+        Self::new(count, Duration::from_secs(86_400))
+    }
+
     /// How many in each period.
     pub const fn count(self) -> u32 {
         self.count

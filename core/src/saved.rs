@@ -204,6 +204,11 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// What the clock read when these bytes were saved, for a host whose clock runs on through a restart.
+pub fn saved_at(bytes: &[u8]) -> Option<Instant> {
+    Bytes(bytes).read::<Header>().map(|header| header.saved_at)
+}
+
 /// State that can be saved to bytes and restored.
 ///
 /// The settings in force when restoring win, and the state is carried over to them. Within a tuple, a

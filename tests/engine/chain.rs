@@ -107,11 +107,42 @@ on_both_stores! {
 
     fn system_protection_counts_calls_to_all_resources_and_to_none(start) {
         let mut weir = start(json!({ "resources": { "api": {}, "b": {} }, "system": { "max_concurrent": 3 } }));
-        let mut tickets = [weir.api(), weir.to("b"), Call::new()].map(|call| weir.ticket(0, call));
+        let mut tickets = [weir.api(), weir.to("b"), Call::unmatched()].map(|call| weir.ticket(0, call));
         assert_eq!(weir.refusal(0, weir.api()).0, Reason::Shed);
         weir.ends(0, weir.api().priority(Priority::Critical), Outcome::Success);
         weir.finish(at(1), &mut tickets[2], Outcome::Success);
         assert_eq!(weir.admitted(1, weir.api(), 3), 1);
+    }
+
+    fn a_call_that_names_no_resource_is_never_left_unguarded(start) {
+        let limited = json!({ "limits": [{ "rate": "1/min" }] });
+        assert_eq!(start(api(limited.clone())).admitted(0, Call::new(), 5), 1);
+        let mut several = start(json!({ "resources": { "a": limited, "b": {} } }));
+        assert_eq!(several.refusal(0, Call::new()), (Reason::Denied, None));
+    }
+
+    fn a_missing_key_shares_skips_or_is_refused(start) {
+        for (missing_key, admitted) in [("share", 1), ("skip", 5), ("refuse", 0)] {
+            let mut running = start(api(json!({ "limits": [{ "rate": "1/min", "key": "key", "missing_key": missing_key }] })));
+            assert_eq!(running.admitted(0, running.api(), 5), admitted, "{missing_key}");
+            assert_eq!(running.admitted(0, running.api().key("a"), 5), 1);
+        }
+    }
+
+    fn an_exempt_call_skips_the_limits_but_not_the_bulkhead(start) {
+        let mut running = start(api(json!({ "limits": [{ "rate": "1/min" }], "bulkhead": { "max_concurrent": 4 } })));
+        assert_eq!(running.admitted(0, running.api(), 5), 1);
+        assert_eq!(running.admitted(0, running.api().exempt(true), 5), 3);
+    }
+
+    fn the_noted_quota_is_that_of_the_tightest_limit(start) {
+        let mut running = start(api(json!({ "limits": [{ "rate": "2/min", "counts": "calls" }, { "rate": "9/min" }] })));
+        running.note_quotas(true);
+        let noted = [1, 9, 8].map(|cost| {
+            running.admitted(0, running.api().cost(cost), 1);
+            running.quota().map(|quota| (quota.usage.limit(), quota.usage.remaining(), quota.has_refused))
+        });
+        assert_eq!(noted, [(2, 1, false), (9, 8, true), (9, 0, false)].map(Some));
     }
 
     fn the_queue_is_first_in_first_out_and_skips_those_who_timed_out(start) {

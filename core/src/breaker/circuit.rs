@@ -84,7 +84,7 @@ impl CircuitHead {
     /// The pass for a call that changes nothing by being admitted.
     #[inline]
     pub(crate) fn free_pass(&self) -> Option<Pass> {
-        (self.phase == CLOSED).then_some(Pass { epoch: self.epoch, probe: Pass::NO_PROBE })
+        (self.phase == CLOSED).then_some(Pass::free(self.epoch))
     }
 
     /// A count window that is full of successes stays so after one more, which is a healthy service's usual case.
@@ -119,6 +119,17 @@ pub struct Pass {
 
 impl Pass {
     const NO_PROBE: u32 = u32::MAX;
+
+    /// That of a call through a closed breaker.
+    #[inline]
+    pub(crate) const fn free(epoch: u32) -> Self {
+        Self { epoch, probe: Self::NO_PROBE }
+    }
+
+    #[inline]
+    pub(crate) const fn epoch(self) -> u32 {
+        self.epoch
+    }
 
     #[inline]
     fn is_probe(self) -> bool {

@@ -31,6 +31,17 @@ pub enum BreakerState {
     HalfOpen,
 }
 
+impl BreakerState {
+    /// The name that statistics and `weir replay` use, such as `half_open`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Closed => "closed",
+            Self::Open => "open",
+            Self::HalfOpen => "half_open",
+        }
+    }
+}
+
 /// Storage for a breaker's window.
 pub trait History: Window + Copy {
     const EMPTY: Self;

@@ -4,6 +4,7 @@
 use heapless::Deque;
 
 use super::cell::{self, Header, ResourceCell, SystemCell, split};
+use super::notes::Notes;
 use super::plan::{Limit, Lists, Plan, Queue, Resource};
 use super::store::{CellRef, Store};
 use crate::bulkhead::line::Line;
@@ -16,6 +17,7 @@ use crate::{BreakerState, Change, Event, Instant, ResourceId};
 pub(super) struct Outbox {
     pub events: Deque<Event, 16>,
     pub lost_updates: u64,
+    pub notes: Notes,
 }
 
 impl Outbox {
@@ -29,6 +31,11 @@ impl Outbox {
         event.resource = resource.map(|id| ResourceId { id, hint: 0 });
         _ = self.events.push_back(event);
     }
+}
+
+fn keep<T>(place: &mut Option<T>, (result, must_keep): (T, bool)) -> bool {
+    *place = Some(result);
+    must_keep
 }
 
 pub(super) struct Cells<'a, L: Lists, S> {
@@ -124,20 +131,78 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
         self.update(site, || limit.spec(), |header, body| Some(change(&mut cell::table(body)?, header.born)))
     }
 
+    // The same again, out of line, for all but the commonest steps of a call. Each use of those above is a copy of
+    // the code that finds and views the cell.
+
+    pub fn visit_system<T>(&mut self, mut change: impl FnMut(&mut SystemCell<'_>) -> (T, bool)) -> Option<T> {
+        let mut result = None;
+        self.system_through(&mut |cell| keep(&mut result, change(cell))).and(result)
+    }
+
+    pub fn visit_resource<T>(
+        &mut self,
+        resource: &Resource<L>,
+        mut change: impl FnMut(&mut ResourceCell<'_>) -> (T, bool),
+    ) -> Option<T> {
+        let mut result = None;
+        self.resource_through(resource, &mut |cell| keep(&mut result, change(cell))).and(result)
+    }
+
+    pub fn visit_table<T>(
+        &mut self,
+        limit: &Limit<L>,
+        tag: Tag,
+        mut change: impl FnMut(&mut Table<'_>, u32) -> (T, bool),
+    ) -> Option<T> {
+        let mut result = None;
+        self.table_through(limit, tag, &mut |table, born| keep(&mut result, change(table, born))).and(result)
+    }
+
     pub fn line<T>(&mut self, queue: &Queue, mut change: impl FnMut(&mut Line<'_>) -> T) -> Option<T> {
-        let (result, turn) = self.update(
+        let mut result = None;
+        self.line_through(queue, &mut |line| result = Some(change(line))).and(result)
+    }
+
+    #[inline(never)]
+    fn system_through(&mut self, change: &mut dyn FnMut(&mut SystemCell<'_>) -> bool) -> Option<()> {
+        self.system(|cell| ((), change(cell)))
+    }
+
+    #[inline(never)]
+    fn resource_through(
+        &mut self,
+        resource: &Resource<L>,
+        change: &mut dyn FnMut(&mut ResourceCell<'_>) -> bool,
+    ) -> Option<()> {
+        self.resource(resource, |cell| ((), change(cell)))
+    }
+
+    #[inline(never)]
+    fn table_through(
+        &mut self,
+        limit: &Limit<L>,
+        tag: Tag,
+        change: &mut dyn FnMut(&mut Table<'_>, u32) -> bool,
+    ) -> Option<()> {
+        self.table(limit, tag, |table, born| ((), change(table, born)))
+    }
+
+    #[inline(never)]
+    fn line_through(&mut self, queue: &Queue, change: &mut dyn FnMut(&mut Line<'_>)) -> Option<()> {
+        let turn = self.update(
             (&queue.site, 0),
             || queue.spec(),
             |_, body| {
                 let mut line = cell::line(body)?;
+                line.patience = queue.patience;
                 let had_waiters = !line.is_empty();
-                let result = change(&mut line);
-                Some(((result, line.poll_turn()), had_waiters || !line.is_empty()))
+                change(&mut line);
+                Some((line.poll_turn(), had_waiters || !line.is_empty()))
             },
         )?;
         if let Some(waiter) = turn {
             self.outbox.push(Change::Turn(waiter), Some(queue.site.id));
         }
-        Some(result)
+        Some(())
     }
 }

@@ -1,6 +1,9 @@
 //! What an admitted call holds in an engine, and giving it back. A claim names things by identity, so it
 //! stays good when the rules change while its call is in flight.
 
+use bytemuck::{Pod, Zeroable};
+
+use super::Engine;
 use super::cells::Cells;
 use super::plan::{LimitRef, Lists, MAX_LIMITS};
 use super::store::Store;
@@ -8,10 +11,11 @@ use crate::breaker::circuit::Pass;
 use crate::breaker::history::AnyWindow;
 use crate::keyed::table::{KeyedReceipt, Tag};
 use crate::limiter::meter::{Any, Meter, Receipt};
-use crate::{Instant, Reason, ResourceId, Update};
+use crate::{Call, Instant, Reason, ResourceId, Update};
 
-/// A charge to one limit or bulkhead. All zeros is none.
-#[derive(Clone, Copy, Debug)]
+/// A charge to one limit or bulkhead.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
 pub(super) struct Held {
     id: u64,
     index: u32,
@@ -36,17 +40,62 @@ pub struct Claim {
     pub(super) pass: Option<Pass>,
     pub(super) system_slot: Option<Instant>,
     pub(super) would_refuse: Option<Reason>,
-    pub(super) cost: u32,
+    cost: u32,
+    /// A bit for each of `held` that is in use.
+    places: u16,
     /// The resource's limits in order, and then its bulkhead.
-    pub(super) held: [Held; MAX_LIMITS + 1],
+    held: [Held; MAX_LIMITS + 1],
 }
 
 impl Claim {
     pub(super) const BULKHEAD: usize = MAX_LIMITS;
 
+    /// A claim on nothing.
+    pub const EMPTY: Self = Self::new(None, 0);
+
     #[inline]
     pub(super) const fn new(resource: Option<ResourceId>, cost: u32) -> Self {
-        Self { resource, pass: None, system_slot: None, would_refuse: None, cost, held: [Held::NONE; _] }
+        Self {
+            resource,
+            pass: None,
+            system_slot: None,
+            would_refuse: None,
+            cost,
+            places: 0,
+            held: [Held::NONE; _],
+        }
+    }
+
+    /// Makes it a new claim for this call, without writing the whole of it.
+    #[inline]
+    pub(super) fn reset(&mut self, call: &Call<'_>) {
+        (self.resource, self.cost, self.places) = (call.resource, call.cost, 0);
+        (self.pass, self.system_slot, self.would_refuse) = (None, None, None);
+    }
+
+    #[inline]
+    pub(super) fn hold(&mut self, place: usize, held: Held) {
+        if let Some(stored) = self.held.get_mut(place) {
+            *stored = held;
+            self.places |= 1u16.wrapping_shl(place as u32);
+        }
+    }
+
+    #[inline]
+    fn holds(&self, place: usize) -> bool {
+        self.places.wrapping_shr(place as u32) & 1 != 0
+    }
+
+    /// Whether it has a slot in a bulkhead, or under the cap on all calls in flight.
+    #[inline]
+    pub fn has_slot(&self) -> bool {
+        self.holds(Self::BULKHEAD) || self.system_slot.is_some()
+    }
+
+    /// What it was charged by each limit, as plain words for [`Engine::settle_charge`].
+    pub fn charges(&self) -> impl Iterator<Item = [u64; 4]> {
+        let charged = (0..MAX_LIMITS).zip(&self.held).filter(|(place, _)| self.holds(*place));
+        charged.map(|(_, held)| bytemuck::must_cast(*held))
     }
 
     /// Why a `dry_run` rule would have refused the call, if one would have.
@@ -59,7 +108,6 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
     #[inline(always)]
     pub fn update_claim(&mut self, claim: &mut Claim, update: Update) {
         let resource = self.plan.resource(claim.resource);
-        let [limits @ .., bulkhead] = &mut claim.held;
         if let Update::Ended(outcome, latency) = update
             && let Some((resource, pass)) =
                 resource.filter(|resource| resource.breaker.is_set()).zip(claim.pass)
@@ -67,13 +115,10 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
             self.resource(resource, |cell| (cell.circuit.record::<AnyWindow>(pass, outcome, latency), true));
         }
         if Meter::heeds(false, update) {
-            limits
-                .iter_mut()
-                .filter(|held| held.id != 0)
-                .for_each(|held| self.update_held(held, claim.cost, update));
+            self.update_limits(claim, update, u8::MAX);
         }
-        if Meter::heeds(true, update) && bulkhead.id != 0 {
-            self.update_held(bulkhead, claim.cost, update);
+        if Meter::heeds(true, update) && claim.holds(Claim::BULKHEAD) {
+            self.update_held(&mut claim.held[Claim::BULKHEAD], claim.cost, update);
         }
         if let Some(queue) =
             resource.and_then(|resource| resource.queue.as_ref()).filter(|_| update == Update::Released)
@@ -84,7 +129,7 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
         let concerns_system = claim.system_slot.is_some() || matches!(update, Update::Ended(..));
         if concerns_system && self.plan.system.rule.heeds(update) {
             let taken_at = claim.system_slot.unwrap_or_default();
-            let renewed = self.system(|cell| {
+            let renewed = self.visit_system(|cell| {
                 let mut taken_at = taken_at;
                 cell.pressure.update(&mut taken_at, update);
                 (taken_at, true)
@@ -93,10 +138,19 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
         }
     }
 
+    fn update_limits(&mut self, claim: &mut Claim, update: Update, positions: u8) {
+        let places = claim.places & u16::from(positions);
+        for (place, held) in (0..MAX_LIMITS as u32).zip(&mut claim.held) {
+            if places.wrapping_shr(place) & 1 != 0 {
+                self.update_held(held, claim.cost, update);
+            }
+        }
+    }
+
     fn update_held(&mut self, held: &mut Held, cost: u32, update: Update) {
         let Some(limit) = self.plan.limit(LimitRef { id: held.id, index: held.index }) else { return };
         let (now, before) = (self.now, *held);
-        let mark = self.table(limit, held.tag, |table, born| {
+        let mark = self.visit_table(limit, held.tag, |table, born| {
             let mut charge = KeyedReceipt { tag: before.tag, receipt: Receipt { mark: before.mark, cost } };
             if born == before.born {
                 table.update::<Any>(now, &mut charge, update);
@@ -113,5 +167,20 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
         self.update_claim(claim, Update::Refunded);
         self.update_claim(claim, Update::Released);
         self.must_land = false;
+    }
+}
+
+impl<L: Lists, S: Store> Engine<L, S> {
+    /// Refunds only some of a claim's limits: those whose positions in the resource have their bit set.
+    #[doc(hidden)]
+    pub fn refund_limits(&mut self, now: Instant, claim: &mut Claim, positions: u8) {
+        self.cells(now, true).update_limits(claim, Update::Refunded, positions);
+        claim.places &= !u16::from(positions);
+    }
+
+    /// Settles one of the [charges](Claim::charges) of a call whose claim is gone.
+    #[doc(hidden)]
+    pub fn settle_charge(&mut self, now: Instant, charge: [u64; 4], charged: u32, cost: u32) {
+        self.cells(now, true).update_held(&mut bytemuck::must_cast(charge), charged, Update::Settled(cost));
     }
 }

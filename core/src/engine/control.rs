@@ -21,8 +21,8 @@ impl<L: Lists, S: Store> Engine<L, S> {
         };
         let mut cells = self.cells(now, true);
         let (result, event) = match resource {
-            None => cells.system(|cell| operate(cell.switch))?,
-            Some(_) => cells.resource(cells.plan.resource(resource)?, |cell| operate(cell.switch))?,
+            None => cells.visit_system(|cell| operate(cell.switch))?,
+            Some(_) => cells.visit_resource(cells.plan.resource(resource)?, |cell| operate(cell.switch))?,
         };
         if let Some(event) = event {
             self.outbox.push(event.change(), resource.map(|resource| resource.id));
@@ -34,7 +34,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
     pub fn breaker_state(&mut self, now: Instant, resource: ResourceId) -> Option<BreakerState> {
         let mut cells = self.cells(now, false);
         let resource = cells.plan.resource(Some(resource)).filter(|resource| resource.breaker.is_set())?;
-        cells.resource(resource, |cell| (cell.circuit.head.state(), false))
+        cells.visit_resource(resource, |cell| (cell.circuit.head.state(), false))
     }
 
     /// Holds a resource's breaker open (`Some(true)`) or closed, or with `None` lets it decide again.
@@ -43,14 +43,14 @@ impl<L: Lists, S: Store> Engine<L, S> {
         let mut cells = self.cells(now, true);
         let resource = cells.plan.resource(Some(resource)).filter(|resource| resource.breaker.is_set());
         resource
-            .and_then(|resource| cells.resource(resource, |cell| (cell.circuit.force(open), true)))
+            .and_then(|resource| cells.visit_resource(resource, |cell| (cell.circuit.force(open), true)))
             .is_some()
     }
 
     /// Gives a gauge a reading. Returns whether there is such a gauge.
     pub fn set_gauge(&mut self, now: Instant, name: &str, reading: i64) -> bool {
         let id = identify(0, name.as_bytes());
-        let found = self.cells(now, true).system(|cell| {
+        let found = self.cells(now, true).visit_system(|cell| {
             let index = cell.pressure.gauges.iter().position(|gauge| gauge.id == id);
             (index.is_some_and(|index| cell.pressure.set_gauge(index, reading)), true)
         });
@@ -61,9 +61,9 @@ impl<L: Lists, S: Store> Engine<L, S> {
     pub fn usage(&mut self, now: Instant, call: &Call<'_>, position: usize) -> Option<Usage> {
         let mut cells = self.cells(now, false);
         let (_, limit, tag) =
-            cells.allowance(*cells.plan.resource(call.resource)?.limits.get(position)?, call)?;
+            cells.allowance(*cells.plan.resource(cells.plan.addressee(call))?.limits.get(position)?, call)?;
         let now = cells.now;
-        cells.table(limit, tag, |table, _| {
+        cells.visit_table(limit, tag, |table, _| {
             let place = table.place::<Any>(now, tag);
             (table.usage::<Any>(place), false)
         })
@@ -72,10 +72,12 @@ impl<L: Lists, S: Store> Engine<L, S> {
     /// Spends the call's cost from each of its resource's limits, whether or not it is there.
     pub fn charge(&mut self, now: Instant, call: &Call<'_>) {
         let mut cells = self.cells(now, true);
-        let (Some(resource), now) = (cells.plan.resource(call.resource), cells.now) else { return };
+        let (Some(resource), now) = (cells.plan.resource(cells.plan.addressee(call)), cells.now) else {
+            return;
+        };
         for limit in resource.limits.iter() {
             if let Some((_, limit, tag)) = cells.allowance(*limit, call) {
-                cells.table(limit, tag, |table, _| {
+                cells.visit_table(limit, tag, |table, _| {
                     let place = table.place::<Any>(now, tag);
                     (table.commit::<Any>(place, call.cost), true)
                 });

@@ -5,7 +5,7 @@
 
 use super::cells::Cells;
 use super::claim::{Claim, Held};
-use super::plan::{Limit, LimitRef, Lists, MAX_LIMITS, Mode, Resource};
+use super::plan::{Limit, LimitRef, Lists, MAX_LIMITS, MissingKey, Mode, Resource};
 use super::store::Store;
 use crate::bulkhead::line::Standing;
 use crate::degrade::access;
@@ -28,12 +28,16 @@ fn search<T>(list: &[T], key: Option<Key<'_>>, name_of: impl Fn(&T) -> &[u8]) ->
 }
 
 impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
-    /// The allowance that this call draws on: the limit's, or its key's own.
+    /// The allowance that this call draws on: the limit's, or its key's own. There is none for a call
+    /// without a key, unless such calls share one.
     #[inline]
     pub fn allowance(&self, reference: LimitRef, call: &Call<'_>) -> Option<(LimitRef, &'a Limit<L>, Tag)> {
         let limit = self.plan.limit(reference)?;
         let Some((source, _)) = limit.key else { return Some((reference, limit, Tag::VACANT)) };
         let key = key_of(call, source);
+        if key.is_none() && limit.missing_key != MissingKey::Share {
+            return None;
+        }
         match search(&limit.overrides, key, |(name, _)| name).and_then(|index| limit.overrides.get(index)) {
             Some(&(_, own)) => Some((own, self.plan.limit(own)?, Tag::VACANT)),
             None => Some((reference, limit, Tag::of(key.unwrap_or(Key::MISSING).hash(limit.site.seed)))),
@@ -42,22 +46,34 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
 
     /// Asks one limit or bulkhead. If it agrees and there is a place for the receipt, it is charged too.
     #[inline]
-    fn ask_limit(&mut self, reference: LimitRef, call: &Call<'_>, receipt: Option<&mut Held>) -> Verdict {
+    fn ask_limit(
+        &mut self,
+        reference: LimitRef,
+        call: &Call<'_>,
+        receipt: Option<(&mut Claim, usize)>,
+    ) -> Verdict {
+        let Some(outer) = self.plan.limit(reference) else { return Ok(Duration::ZERO) };
         let Some((reference, limit, tag)) = self.allowance(reference, call) else {
-            return Ok(Duration::ZERO);
+            let is_denied = outer.missing_key == MissingKey::Refuse;
+            return if is_denied { Err(Rejection::new(Reason::Denied)) } else { Ok(Duration::ZERO) };
         };
         let (now, charges) = (self.now, receipt.is_some());
+        let notes_quota = self.outbox.notes.wants_quota && !outer.is_dry_run && !limit.rule.holds_slots();
         let answer = self.table(limit, tag, |table, born| {
             let place = table.place::<Any>(now, tag);
             let verdict = table.check::<Any>(place, Demand::of(call, table.rule));
             let held = (charges && verdict.is_ok())
                 .then(|| Held::new(reference, born, table.commit::<Any>(place, call.cost)));
-            ((verdict, held, place.is_overflow()), held.is_some() || table.rule.remembers_refusals())
+            let usage = notes_quota.then(|| table.usage::<Any>(place));
+            ((verdict, held, usage, place.is_overflow()), held.is_some() || table.rule.remembers_refusals())
         });
-        let (verdict, held, is_overflow) = answer.ok_or(Rejection::CONTENDED)?;
+        let (verdict, held, usage, is_overflow) = answer.ok_or(Rejection::CONTENDED)?;
         self.has_overflowed |= is_overflow;
-        if let Some((receipt, held)) = receipt.zip(held) {
-            *receipt = held;
+        if let Some(((claim, place), held)) = receipt.zip(held) {
+            claim.hold(place, held);
+        }
+        if let Some(usage) = usage {
+            self.outbox.notes.note_quota(limit.site.id, usage, verdict.is_err());
         }
         verdict
     }
@@ -76,7 +92,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
     #[inline(always)]
     fn charge_system(&mut self, call: &Call<'_>, claim: &mut Claim) -> Result<(), Rejection> {
         if self.plan.system.rule.counts_calls() {
-            let taken_at = self.system(|cell| {
+            let taken_at = self.visit_system(|cell| {
                 (cell.pressure.check(call.get_priority()).map(|_| cell.pressure.commit()), true)
             });
             claim.system_slot = Some(taken_at.ok_or(Rejection::CONTENDED)??);
@@ -109,7 +125,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         claim: &mut Claim,
     ) -> Result<(), Rejection> {
         if claim.pass.is_none() || resource.retry.has_budget() {
-            let pass = self.resource(resource, |cell| {
+            let pass = self.visit_resource(resource, |cell| {
                 let pass = cell.circuit.check().map(|_| {
                     cell.retry.commit(cell.retry_rule, call);
                     cell.circuit.commit(wait)
@@ -145,7 +161,10 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         call: &Call<'_>,
         claim: Option<&mut Claim>,
     ) -> Verdict {
-        let receipt = claim.and_then(|claim| claim.held.get_mut(place));
+        if call.is_exempt && place != Claim::BULKHEAD {
+            return Ok(Duration::ZERO);
+        }
+        let receipt = claim.map(|claim| (claim, place));
         self.ask_limit(limit, call, receipt).map_err(|no| no.by_policy((place % MAX_LIMITS) as u8))
     }
 
@@ -256,6 +275,10 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
 
     /// Decides on a call to no resource that the rules know, which faces system protection alone.
     pub fn decide_unnamed(&mut self, call: &Call<'_>, charges: bool, claim: &mut Claim) -> Verdict {
+        // Admitting it would hide the mistake, and leave every resource unguarded.
+        if call.resource.is_none() && !self.plan.resources.is_empty() {
+            return Err(Rejection::new(Reason::Denied));
+        }
         let wait = self.ask_system(call)?;
         if charges {
             self.charge_system(call, claim)?;
@@ -274,8 +297,8 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
             return Err(Rejection::new(Reason::SwitchedOff));
         }
         let (now, priority, old_pass) = (self.now, call.get_priority(), claim.pass);
-        self.system(|cell| (cell.switch.verdict(priority), false)).unwrap_or(CONTENDED)?;
-        let pass = self.resource(resource, |cell| {
+        self.visit_system(|cell| (cell.switch.verdict(priority), false)).unwrap_or(CONTENDED)?;
+        let pass = self.visit_resource(resource, |cell| {
             let mut pass = old_pass;
             let verdict = both(cell.switch.verdict(priority), cell.retry.check(now));
             let verdict =

@@ -25,6 +25,12 @@ impl<W: DerefMut<Target = [u64]>> Memory<W> {
         Self { words, used: 0, seed, generation: 0 }
     }
 
+    /// All of a cell that follows its header.
+    #[inline(always)]
+    pub(super) fn body(&mut self, site: &Site) -> Option<&mut [u64]> {
+        cell::split::<Header>(self.words.get_mut(site.start..site.end)?).map(|(_, body)| body)
+    }
+
     fn cell(&self, site: &Site) -> Bytes<'_> {
         Bytes(bytemuck::must_cast_slice(self.words.get(site.start..site.end).unwrap_or_default()))
     }
@@ -87,9 +93,7 @@ impl<L: Lists, W: DerefMut<Target = [u64]>> Engine<L, Memory<W>> {
     /// An adopted table has brought its own seed.
     fn take_tables_seeds(&mut self) {
         for limit in self.plan.limits.iter_mut() {
-            let cell = self.store.words.get_mut(limit.site.start..limit.site.end);
-            if let Some(table) = cell.and_then(cell::split::<Header>).and_then(|(_, body)| cell::table(body))
-            {
+            if let Some(table) = self.store.body(&limit.site).and_then(cell::table) {
                 limit.site.seed = table.head.seed;
             }
         }

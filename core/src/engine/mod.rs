@@ -5,7 +5,10 @@ mod cells;
 pub(crate) mod claim;
 mod control;
 mod decide;
+pub(crate) mod holding;
 pub(crate) mod memory;
+pub(crate) mod notes;
+mod plainly;
 pub(crate) mod plan;
 pub(crate) mod store;
 pub(crate) mod swap;
@@ -22,7 +25,8 @@ use crate::{
 };
 
 /// Enforces a rule file; the `weir-rules` crate makes one. It is a [`Policy`] like any other, and each call
-/// [names its resource](Call::to). A call to a resource that the rules lack faces system protection alone.
+/// [names its resource](Call::to). One that names none is to the only resource, and is denied if there are several.
+/// A call to a resource that later rules have dropped faces system protection alone.
 pub struct Engine<L: Lists, S> {
     plan: Plan<L>,
     store: S,
@@ -87,20 +91,24 @@ impl<L: Lists, S: Store> Engine<L, S> {
         start_after: Option<Duration>,
         claim: &mut Claim,
     ) -> Verdict {
+        self.outbox.notes.clear();
         let mut cells = self.cells(now, false);
-        let Some(resource) = cells.plan.resource(call.resource) else {
+        claim.resource = cells.plan.addressee(call);
+        let Some(resource) = cells.plan.resource(claim.resource) else {
             return cells.decide_unnamed(call, start_after.is_some(), claim);
         };
         let is_dry_run = resource.mode == Mode::DryRun;
         let priority = call.priority.or(Some(resource.priority));
-        let call = Call { priority, waiter: call.waiter.filter(|_| !is_dry_run), ..*call };
+        let call =
+            Call { resource: claim.resource, priority, waiter: call.waiter.filter(|_| !is_dry_run), ..*call };
 
         let mut verdict = cells.decide(resource, &call, start_after, claim);
         if is_dry_run {
             if let Err(rejection) = verdict {
-                *claim =
-                    Claim { would_refuse: Some(rejection.reason()), ..Claim::new(call.resource, call.cost) };
+                claim.reset(&call);
+                claim.would_refuse = Some(rejection.reason());
             }
+            cells.outbox.notes.quota = None;
             verdict = Ok(Duration::ZERO);
         }
         let has_overflowed = cells.has_overflowed;
@@ -164,16 +172,18 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
     }
 
     fn notice(&mut self, now: Instant, call: &Call<'_>, notice: Notice) {
+        let addressee = self.plan.addressee(call);
         let mut cells = self.cells(now, true);
-        let (Some(resource), now) = (cells.plan.resource(call.resource), cells.now) else { return };
+        let (Some(resource), now) = (cells.plan.resource(addressee), cells.now) else { return };
         match (notice, &resource.queue) {
             (Notice::LeftQueue, Some(queue)) => _ = cells.line(queue, |line| line.leave(call)),
             (Notice::Pause(pause), _) => {
-                _ = cells.resource(resource, |cell| (cell.retry.pause(cell.retry_rule, now, pause), true))
+                _ = cells
+                    .visit_resource(resource, |cell| (cell.retry.pause(cell.retry_rule, now, pause), true))
             }
             _ => {}
         }
-        if let Some(resource) = self.plan.resource_mut(call.resource) {
+        if let Some(resource) = self.plan.resource_mut(addressee) {
             resource.stats.count_notice(notice);
         }
     }
@@ -185,13 +195,15 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
     }
 
     fn run_deadline(&self, call: &Call<'_>) -> Duration {
-        self.plan.resource(call.resource).map_or(Duration::MAX, |resource| resource.retry.run_deadline())
+        self.plan
+            .resource(self.plan.addressee(call))
+            .map_or(Duration::MAX, |resource| resource.retry.run_deadline())
     }
 
     fn grant_retry(&mut self, now: Instant, call: &Call<'_>, request: &RetryRequest) -> Option<Duration> {
         let mut cells = self.cells(now, false);
-        let (resource, now) = (cells.plan.resource(call.resource)?, cells.now);
-        cells.resource(resource, |cell| {
+        let (resource, now) = (cells.plan.resource(cells.plan.addressee(call))?, cells.now);
+        cells.visit_resource(resource, |cell| {
             let pause = cell.retry.grant(cell.retry_rule, now, request);
             (pause, pause.is_some())
         })?

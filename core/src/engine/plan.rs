@@ -12,7 +12,7 @@ use crate::keyed::table::slots_for;
 use crate::limiter::rule::LimitRule;
 use crate::run::retry::RetryRule;
 use crate::saved::Kind;
-use crate::{Duration, Gauge, Key, Priority, ResourceId, Stats};
+use crate::{Call, Duration, Gauge, Key, Priority, ResourceId, Stats};
 
 /// The most limits that one resource can have.
 pub const MAX_LIMITS: usize = 8;
@@ -30,7 +30,6 @@ pub fn identify(parent: u64, name: &[u8]) -> u64 {
 
 /// Whether a resource's rules are applied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Deserialize), serde(rename_all = "snake_case"))]
 pub enum Mode {
     /// They are.
     #[default]
@@ -39,6 +38,18 @@ pub enum Mode {
     DryRun,
     /// Every call is refused, and so falls back.
     Disabled,
+}
+
+/// What a keyed limit does with a call that has no key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum MissingKey {
+    /// All such calls share one allowance.
+    #[default]
+    Share,
+    /// The limit does not apply.
+    Skip,
+    /// The call is denied.
+    Refuse,
 }
 
 /// Points at one of a plan's [`Limit`]s.
@@ -63,6 +74,8 @@ pub struct Limit<L: Lists> {
     pub rule: LimitRule,
     /// Which of a call's keys it goes by, and how many may be active at one time.
     pub key: Option<(usize, u32)>,
+    /// What becomes of a call without that key.
+    pub missing_key: MissingKey,
     /// Whether it only counts what it would refuse.
     pub is_dry_run: bool,
     /// The keys that have an allowance of their own, sorted.
@@ -99,6 +112,9 @@ pub struct Queue {
     pub capacity: u16,
     /// For how long.
     pub max_wait: Duration,
+    /// A waiter that has not asked again for this long has vanished. Anything but [`Duration::MAX`] needs slots
+    /// that expire as soon, and waiters that use an [`Admission`](crate::Admission).
+    pub patience: Duration,
 }
 
 impl Queue {
@@ -204,6 +220,15 @@ impl<L: Lists> Plan<L> {
     #[inline]
     pub(super) fn resource_index(&self, resource: ResourceId) -> Option<usize> {
         position(&self.resources, resource.id, resource.hint, |resource| resource.site.id)
+    }
+
+    /// The resource that a call is to: the one that it names, or else the only one.
+    #[inline]
+    pub(super) fn addressee(&self, call: &Call<'_>) -> Option<ResourceId> {
+        match (call.resource, &*self.resources) {
+            (None, [only]) => Some(ResourceId { id: only.site.id, hint: 0 }),
+            (named, _) => named,
+        }
     }
 
     #[inline]

@@ -168,7 +168,7 @@ impl Table<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn meter(&mut self, index: usize) -> Option<Meter<'_>> {
+    pub fn meter(&mut self, index: usize) -> Option<Meter<'_>> {
         let words = if self.rings.is_empty() { 0..0 } else { self.ring_of(index) };
         let ring = self.rings.get_mut(words)?;
         Some(Meter { rule: self.rule, head: &mut self.slots.get_mut(index)?.head, ring })
@@ -202,6 +202,11 @@ impl Table<'_> {
         Err(None)
     }
 
+    #[inline(always)]
+    pub fn slot_of(&self, tag: Tag) -> Option<usize> {
+        self.search(tag, Group::of(tag, self.slots.len())).ok()
+    }
+
     /// The short way for a key that has a slot. See [`Meter::spend_plainly`].
     #[inline]
     pub fn spend_plainly<A: Algorithm>(
@@ -210,7 +215,7 @@ impl Table<'_> {
         tag: Tag,
         cost: u32,
     ) -> Option<Result<KeyedReceipt, Rejection>> {
-        let index = self.search(tag, Group::of(tag, self.slots.len())).ok()?;
+        let index = self.slot_of(tag)?;
         let now = now.max(self.head.seen);
         self.head.seen = now;
         Some(self.meter(index)?.spend_plainly::<A>(now, cost).map(|receipt| KeyedReceipt { tag, receipt }))

@@ -252,6 +252,11 @@ impl LimitRule {
         matches!(self.method(), Method::TokenBucket | Method::LeakyBucket | Method::WarmUp)
     }
 
+    #[inline]
+    pub(crate) const fn holds_slots(&self) -> bool {
+        matches!(self.method(), Method::Slots)
+    }
+
     const fn is_allowance(&self) -> bool {
         !matches!(self.method(), Method::LeakyBucket | Method::WarmUp | Method::Slots)
     }

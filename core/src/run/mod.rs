@@ -76,8 +76,22 @@ pub struct Run<C> {
 impl<C: Copy> Run<C> {
     /// Begins a run of this call. It can queue at a bulkhead only if it has a [`Waiter`](crate::Waiter).
     pub fn new<P: Policy<Claim = C>>(guard: &P, now: Instant, call: &Call<'_>) -> Self {
+        Self::in_place(guard, now, call)
+    }
+
+    /// The same, where the later steps are given a wrapper of this guard that keeps the claim elsewhere.
+    #[doc(hidden)]
+    #[inline]
+    pub fn in_place(guard: &impl Policy, now: Instant, call: &Call<'_>) -> Self {
         let deadline = now.max(guard.latest()) + guard.run_deadline(call);
         Self { deadline, attempts: 0, should_recover: false, stage: Stage::Pausing(now) }
+    }
+
+    /// A run with no deadline, whose first attempt has been under way since `start`.
+    #[doc(hidden)]
+    pub fn under_way(claim: C, start: Instant) -> Self {
+        let stage = Stage::Calling(Ticket::new(claim, start, Duration::ZERO), Instant::MAX);
+        Self { deadline: Instant::MAX, attempts: 1, should_recover: false, stage }
     }
 
     /// How many attempts have begun, refused ones included.

@@ -125,6 +125,11 @@ impl RetryRule {
         self.budget_burst > 0
     }
 
+    #[inline]
+    pub(crate) const fn matters_only_on_failure(&self) -> bool {
+        !self.has_budget() && !self.deadline.is_set()
+    }
+
     pub(crate) const fn run_deadline(&self) -> Duration {
         self.deadline.or_for_ever()
     }

@@ -1,0 +1,57 @@
+//! An engine together with the place where one call's claim is kept.
+
+use super::Engine;
+use super::claim::Claim;
+use super::plan::Lists;
+use super::store::Store;
+use crate::{Call, Duration, Instant, Policy, Rejection, Terms, Update, Verdict};
+
+/// An engine as a policy whose claim stays where the host keeps it. A claim is some 350 bytes, which a
+/// [`Run`](crate::Run) would otherwise copy at every stage.
+#[allow(missing_debug_implementations)]
+pub struct Holding<'a, L: Lists, S> {
+    inner: &'a mut Engine<L, S>,
+    claim: &'a mut Claim,
+}
+
+impl<L: Lists, S: Store> Engine<L, S> {
+    /// This engine, for the one call whose claim is kept in `claim`.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn holding<'a>(&'a mut self, claim: &'a mut Claim) -> Holding<'a, L, S> {
+        Holding { inner: self, claim }
+    }
+}
+
+impl<L: Lists, S: Store> Policy for Holding<'_, L, S> {
+    type Claim = ();
+
+    fn check(&mut self, now: Instant, call: &Call<'_>) -> Verdict {
+        self.inner.check(now, call)
+    }
+
+    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<(), Rejection> {
+        self.inner.commit(now, call, wait).map(|claim| *self.claim = claim)
+    }
+
+    #[inline]
+    fn acquire(&mut self, now: Instant, call: &Call<'_>) -> Result<((), Duration), Rejection> {
+        self.claim.reset(call);
+        Ok(((), self.inner.decide(now, call, Some(Duration::ZERO), self.claim)?))
+    }
+
+    fn recheck(&mut self, now: Instant, call: &Call<'_>, (): &mut ()) -> Result<(), Rejection> {
+        self.inner.recheck(now, call, self.claim)
+    }
+
+    fn update(&mut self, now: Instant, (): &mut (), update: Update) {
+        self.inner.update(now, self.claim, update);
+    }
+
+    #[inline]
+    fn terms(&self, (): &()) -> Terms {
+        self.inner.terms(self.claim)
+    }
+
+    crate::policy::forward!(notice, retries, latest, poll_event);
+}
