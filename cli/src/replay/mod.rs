@@ -41,9 +41,13 @@ pub fn run(rules: &Rules, path: &Path, json: bool, out: &mut impl Write) -> Resu
     let mut simulation = Simulation::new(rules, &mut *report);
     let mut trace = Trace::new(source, simulation.resources());
     // The calls before a bad line still get their lines of output.
+    let mut has_keys = None;
     let read = loop {
         match trace.next_arrival() {
-            Ok(Some(arrival)) => simulation.arrive(arrival)?,
+            Ok(Some(arrival)) => {
+                *has_keys.get_or_insert(false) |= arrival.call().get_key().is_some();
+                simulation.arrive(arrival)?;
+            }
             end => break end.with_context(|| name),
         }
     };
@@ -51,6 +55,13 @@ pub fn run(rules: &Rules, path: &Path, json: bool, out: &mut impl Write) -> Resu
     drop(trace);
     read?;
 
+    match (has_keys, rules.key_sources().len()) {
+        (Some(false), 1..) => eprintln!("note: the rules have keys, but no line has a `key` field"),
+        (Some(true), 2..) => {
+            eprintln!("note: the rules have several keys, and each line's `key` stands for them all")
+        }
+        _ => {}
+    }
     if out_of_order > 0 {
         let calls = counted(out_of_order, "call");
         eprintln!(

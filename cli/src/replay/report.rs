@@ -114,6 +114,9 @@ impl<'a, W> Summary<'a, W> {
 }
 
 fn readable(time: Duration) -> String {
+    if time.is_zero() {
+        return "0s".into();
+    }
     format!("{:.1?}", std::time::Duration::from(time))
 }
 

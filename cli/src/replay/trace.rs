@@ -135,7 +135,7 @@ impl Trace {
             Some(name) => self.resources.get(name).map(|found| Some(*found)).ok_or_else(|| {
                 anyhow!(
                     "the rules have no resource {name:?}{}",
-                    suggestion(name, self.resources.keys().map(String::as_str))
+                    suggestion(name, &mut self.resources.keys().map(String::as_str))
                 )
             }),
         }

@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 
 use weir_core::Duration;
 
-use crate::error::Problem;
-use crate::file::{LimitSection, ResourceSection, RuleFile};
+use crate::error::{At, Problem};
+use crate::file::{DEFAULT_WINDOW, LimitMode, LimitSection, ResourceSection, RuleFile};
+use crate::key::{KeyPart, KeySource};
 use crate::values::LimitUse;
 
 /// A part of the rule file that not every host can honour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Feature {
-    /// `http`, `match`, `failure_statuses`, `refund_on` and `fallback`.
+    /// `http`, `match`, `cost`, `cost_header`, `failure_statuses`, `refund_on` and `fallback`.
     Http,
     /// `retry`.
     Retry,
@@ -20,9 +21,34 @@ pub enum Feature {
     Cluster,
     /// `system.gauges`.
     Gauges,
+    /// `key: key`, which the caller supplies.
+    GivenKeys,
+    /// `key: property:PATH`.
+    Properties,
+}
+
+/// Whether a key needs this feature, in the form that the lists below have.
+fn keyed<'a>(field: &'a str, source: Option<&KeySource>, feature: Feature) -> (&'a str, Feature, bool) {
+    let needs = |part: &KeyPart| match part {
+        KeyPart::Given => feature == Feature::GivenKeys,
+        KeyPart::Property(_) => feature == Feature::Properties,
+        _ => false,
+    };
+    (field, feature, source.is_some_and(|source| source.parts().iter().any(needs)))
 }
 
 impl LimitSection {
+    /// A bound on the calls that it admits in this time, from all callers together.
+    fn most_calls_in(&self, time: Duration) -> Option<u64> {
+        let rate = self.rate.filter(|_| self.key.is_none() && self.mode == LimitMode::Enforce)?;
+        let periods = time.as_micros().div_ceil(rate.period().as_micros());
+        Some(
+            periods
+                .saturating_mul(rate.count().into())
+                .saturating_add(self.burst.unwrap_or(rate.count()).into()),
+        )
+    }
+
     pub fn delays(&self) -> bool {
         (self.max_wait.is_some() || self.queue.is_some())
             && self.max_wait != Some(Duration::ZERO)
@@ -33,7 +59,7 @@ impl LimitSection {
 impl RuleFile {
     pub fn limit<'a>(&'a self, used: &'a LimitUse) -> Option<&'a LimitSection> {
         match used {
-            LimitUse::Named(name) => self.limits.get(name),
+            LimitUse::Named(name) => self.limits.named(name),
             LimitUse::Inline(section) => Some(section),
         }
     }
@@ -63,6 +89,14 @@ impl RuleFile {
         for (name, resource) in self.resources.iter() {
             let settings = [
                 (".match", Feature::Http, resource.matches.is_some()),
+                (".cost", Feature::Http, resource.cost.is_some()),
+                (".cost_header", Feature::Http, resource.cost_header.is_some()),
+                keyed(".access.key", resource.access.as_ref().map(|access| &access.key), feature),
+                keyed(
+                    ".bulkhead.key",
+                    resource.bulkhead.as_ref().and_then(|slots| slots.key.as_ref()),
+                    feature,
+                ),
                 (".failure_statuses", Feature::Http, resource.failure_statuses.is_some()),
                 (".fallback", Feature::Http, resource.fallback.is_some()),
                 (".retry", Feature::Retry, resource.retry.is_some()),
@@ -74,6 +108,7 @@ impl RuleFile {
                 &path,
                 &[
                     (".refund_on", Feature::Http, !limit.refund_on.is_empty()),
+                    keyed(".key", limit.key.as_ref(), feature),
                     (".cluster", Feature::Cluster, limit.cluster),
                 ],
             );
@@ -86,7 +121,7 @@ impl RuleFile {
         let mut used_names = BTreeSet::new();
         for (name, resource) in self.resources.iter() {
             self.advise(resource, &mut |field, message| {
-                warnings.push(Problem::new(format!("resources.{name}.{field}"), message))
+                warnings.push(Problem::new(&format!("resources.{name}.{field}"), message))
             });
             used_names.extend(resource.limits.0.iter().filter_map(|used| match used {
                 LimitUse::Named(name) => Some(name.as_str()),
@@ -94,8 +129,9 @@ impl RuleFile {
             }));
         }
         let unused = self.limits.names().filter(|name| !used_names.contains(name));
-        warnings
-            .extend(unused.map(|name| Problem::new(format!("limits.{name}"), "no resource uses this limit")));
+        warnings.extend(
+            unused.map(|name| Problem::new(&format!("limits.{name}"), "no resource uses this limit")),
+        );
         warnings
     }
 
@@ -115,6 +151,23 @@ impl RuleFile {
         }
         if breaker.slow_call.zip(resource.timeout).is_some_and(|(slow_call, timeout)| slow_call >= timeout) {
             warn("breaker.slow_call", "calls time out before they can be slow");
+        }
+        let fewest = breaker.rule(At("")).map_or(0, |rule| u64::from(rule.fewest_calls()));
+        if breaker.min_calls.is_none() && breaker.failure_count.is_some_and(|count| u64::from(count) < fewest)
+        {
+            warn(
+                "breaker.failure_count",
+                &format!("failures count only once there are {fewest} calls; set min_calls"),
+            );
+        }
+        let window = breaker.window.unwrap_or(DEFAULT_WINDOW);
+        let starves = |limit: &LimitSection| limit.most_calls_in(window).is_some_and(|most| most < fewest);
+        let needs_minimum = breaker.window_calls.is_none() && breaker.consecutive_failures.is_none();
+        if needs_minimum && limits.iter().filter_map(|used| self.limit(used)).any(starves) {
+            warn(
+                "breaker.min_calls",
+                &format!("the limits let fewer than {fewest} calls into a window, so it never opens"),
+            );
         }
         if breaker.min_calls.zip(breaker.window_calls).is_some_and(|(min_calls, window)| min_calls > window) {
             warn("breaker.min_calls", "this is more than window_calls, so window_calls is the minimum");

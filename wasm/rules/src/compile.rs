@@ -1,10 +1,8 @@
 //! Builds the engine's plan from a parsed file, giving each allowance the identity that its state is kept under.
 
-use std::collections::{BTreeSet, BinaryHeap};
-
 use weir_core::internal::{
-    Access, BreakerRule, Limit, LimitRef, LimitRule, Lists, Plan, Queue, Resource, RetryRule, Site, System,
-    identify,
+    Access, BreakerRule, Limit, LimitRef, LimitRule, Lists, MissingKey, Plan, Queue, Resource, RetryRule,
+    Site, System, identify,
 };
 use weir_core::{Duration, Stats};
 
@@ -12,9 +10,14 @@ use crate::error::{At, Problem, suggestion};
 use crate::file::{
     AccessSection, BulkheadSection, LimitMode, LimitSection, ResourceSection, RuleFile, SystemSection,
 };
-use crate::settings::{check_named_key, max_keys};
-use crate::values::{KeySource, LimitUse, first_repeat};
-use crate::{MAX_KEY_SOURCES, MAX_STATE_BYTES};
+use crate::http::reply::Policy;
+use crate::http::route::Router;
+use crate::http::{Endpoint, Index};
+use crate::key::{KeyPart, KeySource};
+use crate::order::sort;
+use crate::settings::{listed_key, max_keys};
+use crate::values::LimitUse;
+use crate::{Feature, Host, MAX_KEY_SOURCES, MAX_STATE_BYTES};
 
 // Saved state is found by identities that are built from these, so they never change.
 const RESOURCES: u64 = 0;
@@ -31,95 +34,118 @@ impl Lists for Heap {
 pub(crate) struct Compiled {
     pub plan: Plan<Heap>,
     pub key_sources: Vec<KeySource>,
+    pub index: Index,
+    pub first_needs: Vec<(Feature, String)>,
 }
 
 struct Compiler<'a> {
     file: &'a RuleFile,
-    /// The Unix time at which the clock read zero.
-    utc_offset: Option<Duration>,
+    host: &'a Host,
     limits: Vec<Limit<Heap>>,
-    named_limits: BTreeSet<&'a str>,
+    /// Sorted by name.
+    named_limits: Vec<&'a (String, LimitSection)>,
     key_sources: Vec<KeySource>,
+    index: Index,
+    first_needs: Vec<(Feature, String)>,
+    /// That of the resource being compiled.
+    endpoint: Endpoint,
     /// The path of the allowance that takes the most memory, and its bytes.
     largest: (String, u64),
 }
 
-/// One heapsort serves every type: the standard sort adds 5 KB to a wasm module for each.
-fn sorted<T>(items: Vec<T>, key: impl Fn(&T) -> Vec<u8>) -> Vec<T> {
-    let order: BinaryHeap<_> = items.iter().map(key).zip(0..).collect();
-    let mut items: Vec<_> = items.into_iter().map(Some).collect();
-    order.into_sorted_vec().into_iter().filter_map(|(_, index): (_, usize)| items[index].take()).collect()
-}
-
-pub(crate) fn compile(file: &RuleFile, utc_offset: Option<Duration>) -> Result<Compiled, Problem> {
+pub(crate) fn compile(file: &RuleFile, host: &Host) -> Result<Compiled, Problem> {
     let mut compiler = Compiler {
         file,
-        utc_offset,
+        host,
         limits: Vec::new(),
-        named_limits: BTreeSet::new(),
+        named_limits: file.limits.iter().collect(),
+        index: Index::default(),
+        first_needs: Vec::new(),
+        endpoint: Endpoint::default(),
         key_sources: Vec::new(),
         largest: (String::new(), 0),
     };
+    sort(&mut compiler.named_limits, |(name, _)| name.as_bytes().into());
     for (name, limit) in file.limits.iter() {
-        compiler.limit(At(&format!("limits.{name}")), identify(NAMED_LIMITS, name.as_bytes()), limit)?;
-        compiler.named_limits.insert(name);
+        compiler.limit(
+            At(&format!("limits.{name}")),
+            identify(NAMED_LIMITS, name.as_bytes()),
+            name,
+            limit,
+        )?;
     }
-    let resources = file.resources.iter().map(|(name, section)| compiler.resource(name, section));
-    let resources = resources.collect::<Result<Vec<_>, _>>()?;
-    check_matches_differ(file)?;
+    let mut resources = Vec::with_capacity(file.resources.len());
+    for (name, section) in file.resources.iter() {
+        compiler.endpoint = Endpoint::default();
+        resources.push(compiler.resource(name, section)?);
+        compiler.index.endpoints.push(std::mem::take(&mut compiler.endpoint));
+    }
+    let is_prefix =
+        file.http.as_ref().and_then(|http| http.ipv6_prefix).is_none_or(|bits| (1..=128).contains(&bits));
+    At("http").require(is_prefix, "ipv6_prefix", "ipv6_prefix must be from 1 to 128")?;
+    let mut index = Index { router: Router::new(file)?, ..compiler.index };
+    sort(&mut index.policies, |policy| policy.limit.to_be_bytes().into());
+    sort(&mut index.listed_clients, Vec::clone);
 
     let (at, no_system) = (At("system"), SystemSection::default());
     let section = file.system.as_ref().unwrap_or(&no_system);
-    let system = System { site: Site::new(0), rule: section.rule(at)?, gauges: section.gauges(at)? };
+    let system = System { site: Site::new(0), rule: section.rule(at, host)?, gauges: section.gauges(at)? };
 
-    let resources = sorted(resources, |resource| resource.site.id().to_be_bytes().into());
-    let limits = sorted(compiler.limits, |limit| limit.site.id().to_be_bytes().into());
-    let plan = Plan::new(system, resources, limits);
+    sort(&mut resources, |resource| resource.site.id().to_be_bytes().into());
+    sort(&mut compiler.limits, |limit| limit.site.id().to_be_bytes().into());
+    let plan = Plan::new(system, resources, compiler.limits);
     let (bytes, (path, largest)) = (plan.words().saturating_mul(8), compiler.largest);
     if bytes > MAX_STATE_BYTES {
         let [bytes, largest, limit] = [bytes, largest, MAX_STATE_BYTES].map(|bytes| bytes.div_ceil(1 << 20));
         let message = format!(
             "the rules need {bytes} MiB of memory, and the limit is {limit} MiB; this takes the most ({largest} MiB), so lower its max_keys"
         );
-        return Err(Problem::new(path, message));
+        return Err(Problem::new(&path, &message));
     }
-    Ok(Compiled { plan, key_sources: compiler.key_sources })
-}
-
-fn check_matches_differ(file: &RuleFile) -> Result<(), Problem> {
-    let mut routes = Vec::new();
-    for (name, section) in file.resources.iter() {
-        let Some(matches) = &section.matches else { continue };
-        let any_method = ["*".to_owned()];
-        for method in if matches.methods.is_empty() { &any_method[..] } else { &matches.methods } {
-            let host = matches.host.as_deref().unwrap_or_default().to_ascii_lowercase();
-            let path = matches
-                .path
-                .clone()
-                .unwrap_or_else(|| format!("{}*", matches.path_prefix.as_deref().unwrap_or("/")));
-            routes.push((name, format!("{method} {host}{path}")));
-        }
-    }
-    let Some((index, route)) = first_repeat(&mut routes.iter().map(|(_, route)| route.as_str())) else {
-        return Ok(());
-    };
-    let first = routes.iter().find(|(_, other)| other == route).map_or("", |(name, _)| name);
-    Err(Problem::new(
-        format!("resources.{}.match", routes[index].0),
-        format!("\"{first}\" already matches {route}"),
-    ))
+    Ok(Compiled { plan, key_sources: compiler.key_sources, index, first_needs: compiler.first_needs })
 }
 
 impl Compiler<'_> {
-    fn key_index(&mut self, at: At<'_>, source: &KeySource) -> Result<usize, Problem> {
-        if let Some(index) = self.key_sources.iter().position(|known| known == source) {
-            return Ok(index);
+    fn note_need(&mut self, at: At<'_>, field: &str, feature: Feature, is_needed: bool) {
+        if is_needed && self.first_needs.iter().all(|(needed, _)| *needed != feature) {
+            self.first_needs.push((feature, format!("{}.{field}", at.0)));
         }
-        if self.key_sources.len() == MAX_KEY_SOURCES {
-            return Err(at.fault("key", format!("a file can use at most {MAX_KEY_SOURCES} different keys")));
+    }
+
+    /// Finds or adds a key source, and notes that the current resource uses it.
+    fn key_index(&mut self, at: At<'_>, source: &KeySource, missing: MissingKey) -> Result<usize, Problem> {
+        at.require((1..=8).contains(&source.parts().len()), "key", "a key has from 1 to 8 parts")?;
+        self.note_need(
+            at,
+            "key",
+            Feature::Properties,
+            source.parts().iter().any(|part| matches!(part, KeyPart::Property(_))),
+        );
+        let mut source = source.clone();
+        source.needs_every_part = missing != MissingKey::Share && source.parts().len() > 1;
+        let index = self.key_sources.iter().position(|known| *known == source).unwrap_or_else(|| {
+            self.key_sources.push(source);
+            self.key_sources.len() - 1
+        });
+        if index == MAX_KEY_SOURCES {
+            return Err(at.fault("key", &format!("a file can use at most {MAX_KEY_SOURCES} different keys")));
         }
-        self.key_sources.push(source.clone());
-        Ok(self.key_sources.len() - 1)
+        self.endpoint.key_sources |= 1 << index;
+        Ok(index)
+    }
+
+    fn listed_key(
+        &mut self,
+        at: At<'_>,
+        field: &str,
+        source: &KeySource,
+        name: &str,
+    ) -> Result<Vec<u8>, Problem> {
+        let key = listed_key(at, field, source, name)?;
+        if source.parts() == [KeyPart::Ip] {
+            self.index.listed_clients.push(key.clone());
+        }
+        Ok(key)
     }
 
     fn allowance(
@@ -128,59 +154,80 @@ impl Compiler<'_> {
         id: u64,
         rule: LimitRule,
         key: Option<&KeySource>,
-        keys: Option<u32>,
+        (keys, missing_key): (Option<u32>, MissingKey),
     ) -> Result<Limit<Heap>, Problem> {
-        let key = key.map(|source| self.key_index(at, source)).transpose()?.zip(max_keys(at, key, keys)?);
-        let rule = self.utc_offset.map_or(rule, |offset| rule.aligned(offset));
-        let limit = Limit { site: Site::new(id), rule, key, is_dry_run: false, overrides: Vec::new() };
+        let key = key
+            .map(|source| self.key_index(at, source, missing_key))
+            .transpose()?
+            .zip(max_keys(at, key, keys)?);
+        at.require(
+            key.is_some() || missing_key == MissingKey::Share,
+            "missing_key",
+            "missing_key needs a key, such as key: ip",
+        )?;
+        let rule = self.host.utc_offset.map_or(rule, |offset| rule.aligned(offset));
+        let limit =
+            Limit { site: Site::new(id), rule, key, missing_key, is_dry_run: false, overrides: Vec::new() };
         if limit.state_bytes() > self.largest.1 {
             self.largest = (at.0.into(), limit.state_bytes());
         }
         Ok(limit)
     }
 
-    fn limit(&mut self, at: At<'_>, id: u64, section: &LimitSection) -> Result<(), Problem> {
-        let rate = section.rate(at)?;
+    fn limit(&mut self, at: At<'_>, id: u64, name: &str, section: &LimitSection) -> Result<(), Problem> {
+        let (rate, name) = (section.rate(at)?, Policy::name(name));
         let rule = section.rule(at, rate, section.burst)?;
-        let mut limit = self.allowance(at, id, rule, section.key.as_ref(), section.max_keys)?;
+        let mut limit =
+            self.allowance(at, id, rule, section.key.as_ref(), (section.max_keys, section.missing_key))?;
+        self.note_need(at, "cluster", Feature::Cluster, section.cluster);
         limit.is_dry_run = section.mode == LimitMode::DryRun;
+        self.index.policies.push(Policy { limit: id, name: name.clone(), rate });
 
         for (key, own) in section.overrides.iter() {
             let source = section
                 .key
                 .as_ref()
                 .ok_or_else(|| at.fault("overrides", "overrides need a key, such as key: ip"))?;
-            check_named_key(at, "overrides", source, key)?;
-            let (at, id) = (At(&format!("{}.overrides.{key}", at.0)), identify(id, key.as_bytes()));
-            let rule = section.rule(at, own.rate.unwrap_or(rate), own.burst.or(section.burst))?;
-            let own = self.allowance(at, id, rule, None, None)?;
+            let listed = self.listed_key(at, "overrides", source, key)?;
+            let (at, id) = (At(&format!("{}.overrides.{key}", at.0)), identify(id, &listed));
+            let rate = own.rate.unwrap_or(rate);
+            let rule = section.rule(at, rate, own.burst.or(section.burst))?;
+            let own = self.allowance(at, id, rule, None, Default::default())?;
             self.limits.push(own);
-            limit.overrides.push((key.as_bytes().to_vec(), LimitRef::new(id)));
+            self.index.policies.push(Policy { limit: id, name: name.clone(), rate });
+            limit.overrides.push((listed, LimitRef::new(id)));
         }
-        limit.overrides = sorted(limit.overrides, |(key, _)| key.clone());
+        sort(&mut limit.overrides, |(key, _)| key.clone());
+        let are_distinct = limit.overrides.windows(2).all(|pair| pair[0].0 != pair[1].0);
+        at.require(are_distinct, "overrides", "two of these are the same address")?;
         self.limits.push(limit);
         Ok(())
     }
 
     /// A limit is known by its name, or else by its resource, algorithm, key and order among equals.
-    fn limits(&mut self, at: At<'_>, resource: u64, uses: &[LimitUse]) -> Result<Vec<LimitRef>, Problem> {
+    fn limits(
+        &mut self,
+        at: At<'_>,
+        (name, resource): (&str, u64),
+        uses: &[LimitUse],
+    ) -> Result<Vec<LimitRef>, Problem> {
         let mut ids = Vec::new();
         for (index, used) in uses.iter().enumerate() {
             let at = At(&format!("{}.limits[{index}]", at.0));
-            ids.push(match used {
+            let (id, section) = match used {
                 LimitUse::Named(name) => {
                     let id = identify(NAMED_LIMITS, name.as_bytes());
-                    if !self.named_limits.contains(name.as_str()) {
-                        let hint = suggestion(name, self.file.limits.names());
+                    let Ok(found) = self.named_limits.binary_search_by(|(known, _)| known.cmp(name)) else {
+                        let hint = suggestion(name, &mut self.file.limits.names());
                         return Err(Problem::new(
                             at.0,
-                            format!("there is no \"{name}\" under the top-level `limits`{hint}"),
+                            &format!("there is no \"{name}\" under the top-level `limits`{hint}"),
                         ));
-                    }
+                    };
                     if ids.contains(&id) {
-                        return Err(Problem::new(at.0, format!("\"{name}\" is here twice")));
+                        return Err(Problem::new(at.0, &format!("\"{name}\" is here twice")));
                     }
-                    id
+                    (id, &self.named_limits[found].1)
                 }
                 LimitUse::Inline(section) => {
                     let key = section.key.as_ref().map(ToString::to_string).unwrap_or_default();
@@ -189,10 +236,15 @@ impl Compiler<'_> {
                     while ids.contains(&id) {
                         id = id.wrapping_add(1);
                     }
-                    self.limit(at, id, section)?;
-                    id
+                    self.limit(at, id, name, section)?;
+                    (id, &**section)
                 }
-            });
+            };
+            if let Some(source) = &section.key {
+                self.key_index(at, source, section.missing_key)?;
+            }
+            self.endpoint.refunds.extend(section.refund_on.iter().map(|status| (*status, index)));
+            ids.push(id);
         }
         Ok(ids.into_iter().map(LimitRef::new).collect())
     }
@@ -205,7 +257,13 @@ impl Compiler<'_> {
     ) -> Result<LimitRef, Problem> {
         let key = section.key.as_ref().map(ToString::to_string).unwrap_or_default();
         let id = identify(identify(resource, b"bulkhead"), key.as_bytes());
-        let slots = self.allowance(at, id, section.rule(at)?, section.key.as_ref(), section.max_keys)?;
+        let slots = self.allowance(
+            at,
+            id,
+            section.rule(at, self.host)?,
+            section.key.as_ref(),
+            (section.max_keys, MissingKey::Share),
+        )?;
         self.limits.push(slots);
         Ok(LimitRef::new(id))
     }
@@ -216,9 +274,16 @@ impl Compiler<'_> {
             (None, Some(names)) => ("deny", names),
             _ => return Err(Problem::new(at.0, "an access list has either allow or deny")),
         };
-        names.iter().try_for_each(|name| check_named_key(at, field, &section.key, name))?;
-        let keys = sorted(names.iter().map(|name| name.as_bytes().to_vec()).collect(), Vec::clone);
-        Ok(Access { key: self.key_index(at, &section.key)?, allows: section.allow.is_some(), keys })
+        let mut keys = Vec::new();
+        for name in names {
+            keys.push(self.listed_key(at, field, &section.key, name)?);
+        }
+        sort(&mut keys, Vec::clone);
+        Ok(Access {
+            key: self.key_index(at, &section.key, MissingKey::Share)?,
+            allows: section.allow.is_some(),
+            keys,
+        })
     }
 
     fn resource(&mut self, name: &str, section: &ResourceSection) -> Result<Resource<Heap>, Problem> {
@@ -230,6 +295,10 @@ impl Compiler<'_> {
             site: Site::new(id),
             capacity: bulkhead.queue,
             max_wait: bulkhead.max_wait.unwrap_or(Duration::MAX),
+            patience: self
+                .host
+                .lease
+                .map_or(Duration::MAX, |lease| lease.max(bulkhead.max_hold.unwrap_or(lease))),
         });
         Ok(Resource {
             site: Site::new(id),
@@ -250,7 +319,7 @@ impl Compiler<'_> {
                 .map(|slots| self.bulkhead(At(&under("bulkhead")), id, slots))
                 .transpose()?,
             queue,
-            limits: self.limits(at, id, &section.limits.0)?,
+            limits: self.limits(at, (name, id), &section.limits.0)?,
             retry: section
                 .retry
                 .as_ref()

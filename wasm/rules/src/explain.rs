@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use weir_core::Priority;
-use weir_core::internal::Mode;
+use weir_core::internal::{MissingKey, Mode};
 
 use crate::error::At;
 use crate::file::*;
@@ -45,12 +45,9 @@ impl Display for Explanation<'_> {
                     "HTTP\n  A client's address is entry {hops} from the end of X-Forwarded-For."
                 )?,
             }
+            given!(out, bits in http.ipv6_prefix, "  Each /{bits} of IPv6 is one client.\n");
             if !http.exempt.is_empty() {
-                writeln!(
-                    out,
-                    "  No limit applies to {}.",
-                    list(http.exempt.iter().map(|network| network.0), ", ")
-                )?;
+                writeln!(out, "  No limit applies to {}.", list(&http.exempt, ", "))?;
             }
             writeln!(out)?;
         }
@@ -95,7 +92,9 @@ impl Display for ResourceSection {
         if self.limits.0.is_empty() && self.breaker.is_none() && self.bulkhead.is_none() {
             writeln!(out, "  Has no limit, breaker or bulkhead.")?;
         }
-        given!(out, timeout in self.timeout, "  A call fails once it has taken {timeout}.\n");
+        given!(out, header in self.cost_header, "  A request costs the number in its {header} header.\n");
+        given!(out, cost in self.cost, "  A request{} costs {cost}.\n", if self.cost_header.is_some() { " without it" } else { "" });
+        given!(out, timeout in self.timeout, "  A call that is still running after {timeout} has failed.\n");
         given!(out, statuses in self.failure_statuses, "  A response of {} is a failure.\n", list(statuses, " or "));
         given!(out, retry in self.retry, "  {retry}\n");
         if let Some(FallbackSection { status, body, .. }) = &self.fallback {
@@ -169,6 +168,8 @@ impl Display for LimitSection {
         given!(out, time in self.block_for, " Locks out a caller who is refused for {time}.");
         for (applies, text) in [
             (self.counts == Counts::Calls, " Counts calls, whatever their cost."),
+            (self.missing_key == MissingKey::Skip, " Calls with no key skip it."),
+            (self.missing_key == MissingKey::Refuse, " Calls with no key are refused."),
             (self.start == Start::Empty, " Starts empty."),
             (self.mode == LimitMode::DryRun, " Dry run: it counts what it would refuse, and admits it."),
         ] {

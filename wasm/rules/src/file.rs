@@ -1,100 +1,65 @@
 //! The rule file's shape. The doc comments here are the descriptions in its JSON Schema.
 
-use std::fmt;
-
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use weir_core::internal::Mode;
+use weir_core::internal::{MissingKey, Mode};
 use weir_core::{Duration, Priority, Rate};
 
+use crate::key::KeySource;
+use crate::network::Network;
+use crate::read::{Complaint, Found, Setting};
 #[cfg(feature = "schema")]
 use crate::schema as shape;
-use crate::values::{Fraction, KeySource, LimitList, Named, Network, Status, Version, deserialize};
+use crate::shapes::{choices, sections, words};
+use crate::values::{Fraction, LimitList, Named, Status, Version};
 
 pub(crate) const DEFAULT_BUCKETS: u32 = 10;
 pub(crate) const DEFAULT_COLD_FACTOR: u32 = 3;
 pub(crate) const DEFAULT_MAX_KEYS: u32 = 4_096;
 pub(crate) const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
+pub(crate) const DEFAULT_IPV6_PREFIX: u8 = 56;
 pub(crate) const DEFAULT_ATTEMPTS: u32 = 3;
 pub(crate) const DEFAULT_BUDGET_BURST: u32 = 10;
 
-/// Defines sections in which every field is optional, and an unknown one is an error.
-macro_rules! sections {
-    ($(#[doc = $doc:literal] $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty $(as $shape:literal)?,)+ })+) => {$(
-        #[doc = $doc]
-        #[derive(Clone, Debug, Default, Deserialize)]
-        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(!remote))]
-        #[serde(default, deny_unknown_fields, remote = "Self")]
-        pub(crate) struct $name {$(
-            $(#[$meta])*
-            $(#[cfg_attr(feature = "schema", schemars(with = $shape))])?
-            pub $field: $type,
-        )+}
-
-        // The derived reader would also take a list, as the fields in order.
-        deserialize! { $name, deserialize_map, "a mapping of settings",
-            fn visit_map<A: MapAccess<'de>>(self, settings: A) -> Result<$name, A::Error> {
-                $name::deserialize(MapAccessDeserializer::new(settings))
-            }
-        }
-    )+};
-}
-
-/// Defines settings that are one of a few words. The first is the default.
-macro_rules! choices {
-    ($($name:ident { $($(#[$meta:meta])* $variant:ident,)+ })+) => {$(
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-        #[serde(rename_all = "snake_case")]
-        pub(crate) enum $name {
-            #[default]
-            $($(#[$meta])* $variant,)+
-        }
-    )+};
-}
-
+// A limit's identity, and so its saved state, depends on the name of its algorithm.
 choices! {
     Algorithm {
         /// A burst, then a steady rate.
-        TokenBucket,
+        TokenBucket = "token_bucket",
         /// Evenly spaced calls, with no burst.
-        LeakyBucket,
+        LeakyBucket = "leaky_bucket",
         /// Evenly spaced calls that speed up with use.
-        WarmUp,
+        WarmUp = "warm_up",
         /// A quota for each aligned period.
-        FixedWindow,
+        FixedWindow = "fixed_window",
         /// An approximate count over the last period.
-        SlidingWindow,
+        SlidingWindow = "sliding_window",
         /// A strict count over the last period.
-        SlidingLog,
+        SlidingLog = "sliding_log",
     }
-    Counts { Cost, Calls, }
-    Start { Full, Empty, }
-    LimitMode { Enforce, DryRun, }
-    Sheds { Normal, Low, }
+    Counts { Cost = "cost", Calls = "calls", }
+    Start { Full = "full", Empty = "empty", }
+    LimitMode { Enforce = "enforce", DryRun = "dry_run", }
+    Sheds { Normal = "normal", Low = "low", }
+    Dialect {
+        /// RateLimit-Policy: "api";q=200;w=60 and RateLimit: "api";r=17;t=12.
+        Draft11 = "draft_11",
+        /// The same, but RateLimit: "api";a=17;w=12.
+        Draft12 = "draft_12",
+        /// X-RateLimit-Limit, X-RateLimit-Remaining and X-RateLimit-Reset.
+        XRateLimit = "x_ratelimit",
+        /// Only Retry-After.
+        None = "none",
+    }
 }
 
-impl Algorithm {
-    /// A limit's identity, and so its saved state, depends on these.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::TokenBucket => "token_bucket",
-            Self::LeakyBucket => "leaky_bucket",
-            Self::WarmUp => "warm_up",
-            Self::FixedWindow => "fixed_window",
-            Self::SlidingWindow => "sliding_window",
-            Self::SlidingLog => "sliding_log",
-        }
-    }
-}
+words!(Priority { Low = "low", Normal = "normal", Critical = "critical", });
+words!(Mode { Enforce = "enforce", DryRun = "dry_run", Disabled = "disabled", });
+words!(MissingKey { Share = "share", Skip = "skip", Refuse = "refuse", });
 
 sections! {
     /// A Weir rule file.
     RuleFile {
         /// Lets an editor find this schema. Weir ignores it.
-        #[serde(rename = "$schema")]
-        _schema: Option<String>,
+        _schema = "$schema": Option<String>,
         /// The file's format version: 1.
         version: Version,
         /// How an HTTP host tells who a client is.
@@ -113,13 +78,16 @@ sections! {
         trusted_hops: u8,
         /// Clients that no limit applies to.
         exempt: Vec<Network>,
+        /// IPv6 clients whose addresses share this many leading bits are one client. Default: 56.
+        ipv6_prefix: Option<u8>,
+        /// Which headers tell a client how much of a limit is left. Default: draft_11.
+        rate_limit_headers: Dialect,
     }
 
     /// The rules for one protected thing.
     ResourceSection {
         /// Which HTTP requests are calls to it. The most specific match wins.
-        #[serde(rename = "match")]
-        matches: Option<MatchSection>,
+        matches = "match": Option<MatchSection>,
         /// The priority of calls that give none. Default: normal.
         priority: Priority as "shape::Priority",
         /// `dry_run` counts what would be refused, and admits it. `disabled` refuses every call.
@@ -132,9 +100,13 @@ sections! {
         bulkhead: Option<BulkheadSection>,
         /// Stops calls while they are failing or slow.
         breaker: Option<BreakerSection>,
-        /// The HTTP statuses that count as failures.
+        /// What an HTTP request costs. Default: 1.
+        cost: Option<u32>,
+        /// A header, such as content-length, whose number is the request's cost. Where it is missing, `cost` applies.
+        cost_header: Option<String>,
+        /// The HTTP statuses that count as failures. Default: 5xx.
         failure_statuses: Option<Vec<Status>>,
-        /// A call that takes this long has failed.
+        /// A call that is still running after this long has failed.
         timeout: Option<Duration> as "shape::Duration",
         /// Tries a failed call again.
         retry: Option<RetrySection>,
@@ -196,6 +168,8 @@ sections! {
         key: Option<KeySource>,
         /// How many keys can be active at one time before some must share. Default: 4096.
         max_keys: Option<u32>,
+        /// Calls with no key `share` one allowance, `skip` the limit, or are refused (`refuse`). Default: share.
+        missing_key: MissingKey as "shape::MissingKey",
         /// Other settings for these keys.
         overrides: Named<OverrideSection>,
         /// Gives the charge back when the response has one of these HTTP statuses.
@@ -318,5 +292,11 @@ sections! {
         below: Option<f64>,
         /// The highest priority that it may shed. Default: normal.
         sheds: Sheds,
+    }
+}
+
+impl RuleFile {
+    pub fn dialect(&self) -> Dialect {
+        self.http.as_ref().map(|http| http.rate_limit_headers).unwrap_or_default()
     }
 }

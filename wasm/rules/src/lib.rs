@@ -26,15 +26,23 @@ mod compile;
 mod error;
 mod explain;
 mod file;
+#[doc(hidden)]
+pub mod http;
+mod key;
+mod network;
+mod order;
+mod read;
 #[cfg(feature = "schema")]
 mod schema;
 mod settings;
+mod shapes;
+mod statistics;
 mod values;
 
 use std::fmt::Display;
 
 use serde::Deserializer;
-use weir_core::internal::{Memory, Plan};
+use weir_core::internal::{Memory, Mode, Plan};
 use weir_core::{Duration, Instant};
 
 pub use crate::advice::Feature;
@@ -45,10 +53,13 @@ pub use crate::error::Problem;
 #[doc(hidden)]
 pub use crate::error::suggestion;
 use crate::file::RuleFile;
+pub use crate::key::{KeyPart, KeySource};
+use crate::read::read;
 #[cfg(feature = "schema")]
 #[doc(hidden)]
 pub use crate::schema::json_schema;
-pub use crate::values::{KeyPart, KeySource};
+#[doc(hidden)]
+pub use crate::statistics::quoted;
 
 /// The largest rule file: 4 MiB.
 pub const MAX_FILE_BYTES: usize = 4 << 20;
@@ -65,18 +76,27 @@ pub type Engine = weir_core::Engine<Heap, Memory<Box<[u64]>>>;
 pub struct Host {
     seed: u64,
     utc_offset: Option<Duration>,
+    lease: Option<Duration>,
 }
 
 impl Host {
     /// `seed` is for hashing keys and for jitter. Make it random, except in tests.
     pub const fn new(seed: u64) -> Self {
-        Self { seed, utc_offset: None }
+        Self { seed, utc_offset: None, lease: None }
     }
 
     /// Aligns fixed windows to UTC, given the Unix time at which the engine's clock read zero.
     #[must_use]
     pub const fn clock_zero_at(self, unix_time: Duration) -> Self {
         Self { utc_offset: Some(unix_time), ..self }
+    }
+
+    /// For a host whose calls can vanish without a word. Slots with no `max_hold` of their own, and places in
+    /// queues, expire after this long, unless the host [renews](Rules::renews_slots) them.
+    #[doc(hidden)]
+    #[must_use]
+    pub const fn leasing_for(self, lease: Duration) -> Self {
+        Self { lease: Some(lease), ..self }
     }
 }
 
@@ -90,6 +110,8 @@ pub fn gauge_reading(value: f64) -> i64 {
 pub struct Rules {
     file: RuleFile,
     key_sources: Vec<KeySource>,
+    index: http::Index,
+    first_needs: Vec<(Feature, String)>,
     state_bytes: u64,
 }
 
@@ -97,10 +119,11 @@ impl Rules {
     /// Reads a rule file in JSON.
     pub fn from_json(text: &str) -> Result<Self, Problem> {
         Self::check_size(text.len())?;
+        let mut file = None;
         let mut parser = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
-        let rules = Self::from_parser(&mut parser, ToString::to_string)?;
-        parser.end().map_err(|error| Problem::new("", error.to_string()))?;
-        Ok(rules)
+        read::<_, false>(&mut file, &mut parser, ToString::to_string)?;
+        parser.end().map_err(|error| Problem::new("", &error.to_string()))?;
+        Self::from_file(file)
     }
 
     /// Refuses a file of this many bytes if that is more than [`MAX_FILE_BYTES`].
@@ -113,25 +136,31 @@ impl Rules {
         }
     }
 
-    /// Reads a rule file in another format. `describe` words the parser's errors.
+    /// Reads a rule file in a format such as YAML, where text need not be quoted. `describe` words the parser's errors.
     #[doc(hidden)]
     pub fn from_parser<'de, D: Deserializer<'de>>(
         parser: D,
         describe: impl Fn(&D::Error) -> String,
     ) -> Result<Self, Problem> {
-        let file: Option<RuleFile> = serde_path_to_error::deserialize(parser)
-            .map_err(|error| Problem::from_parser(&error.path().to_string(), &describe(error.inner())))?;
+        let mut file = None;
+        read::<_, true>(&mut file, parser, describe)?;
+        Self::from_file(file)
+    }
+
+    fn from_file(file: Option<RuleFile>) -> Result<Self, Problem> {
         // A file that was caught half-written must not pass for one with no rules.
         let file =
             file.ok_or_else(|| Problem::new("", "the rule file is empty; for no rules at all, write {}"))?;
-        let Compiled { plan, key_sources } = compile(&file, None)?;
-        Ok(Self { state_bytes: plan.words() * 8, file, key_sources })
+        let Compiled { plan, key_sources, index, first_needs } = compile(&file, &Host::new(0))?;
+        Ok(Self { state_bytes: plan.words() * 8, file, key_sources, index, first_needs })
     }
 
     /// The plan for an engine on any store.
     #[doc(hidden)]
     pub fn plan(&self, host: &Host) -> Plan<Heap> {
-        compile(&self.file, host.utc_offset).expect("these rules compiled when they were read").plan
+        compile(&self.file, host)
+            .unwrap_or_else(|_| unreachable!("these rules compiled when they were read"))
+            .plan
     }
 
     fn blank_state(&self) -> Box<[u64]> {
@@ -155,6 +184,16 @@ impl Rules {
         self.file.resources.names()
     }
 
+    /// Whether a [leasing](Host::leasing_for) host should renew the slots of running calls to the resource at
+    /// this position. A `max_hold` in the file is the user's own bound, and is not stretched.
+    #[doc(hidden)]
+    pub fn renews_slots(&self, resource: Option<usize>) -> bool {
+        match resource.and_then(|position| self.file.resources.get(position)?.1.bulkhead.as_ref()) {
+            Some(bulkhead) => bulkhead.max_hold.is_none(),
+            None => self.file.system.as_ref().is_some_and(|system| system.max_hold.is_none()),
+        }
+    }
+
     /// The different keys that the rules use, in the order that [`Call::keys`](weir_core::Call::keys) takes them.
     pub fn key_sources(&self) -> &[KeySource] {
         &self.key_sources
@@ -173,6 +212,12 @@ impl Rules {
     /// The paths of the settings that need this feature. A host that lacks it should report them.
     pub fn settings_that_need(&self, feature: Feature) -> Vec<String> {
         self.file.settings_that_need(feature)
+    }
+
+    /// The first setting that needs `Properties` or `Cluster`, for a host that has no room for the whole list.
+    #[doc(hidden)]
+    pub fn first_to_need(&self, feature: Feature) -> Option<&str> {
+        self.first_needs.iter().find(|(needed, _)| *needed == feature).map(|(_, path)| path.as_str())
     }
 
     /// The rules in plain words. The wording is for people, and may change.

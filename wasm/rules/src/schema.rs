@@ -6,7 +6,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use weir_core::internal::MAX_LIMITS;
 
 use crate::file::{LimitSection, RuleFile};
-use crate::values::{Fraction, KeySource, LimitList, MAX_NAMES, Named, Network, Status, Version};
+use crate::key::KeySource;
+use crate::network::Network;
+use crate::read::MAX_NAMES;
+use crate::values::{Fraction, LimitList, Named, Status, Version};
 
 /// The rule file's JSON Schema. It checks names and kinds of value; loading the file checks the rest.
 pub fn json_schema() -> Schema {
@@ -20,6 +23,7 @@ pub(crate) struct Duration;
 pub(crate) struct Rate;
 pub(crate) struct Priority;
 pub(crate) struct Mode;
+pub(crate) struct MissingKey;
 
 macro_rules! schemas {
     ($($type:ident($generator:pat) => $schema:tt)+) => {$(
@@ -40,6 +44,7 @@ schemas! {
     Rate(_) => { "type": "string", "pattern": r"^\s*[0-9]+\s*/\s*[0-9.]*\s*[A-Za-zµ]+\s*$", "examples": ["100/s", "5/10min"] }
     Priority(_) => { "enum": ["low", "normal", "critical"] }
     Mode(_) => { "enum": ["enforce", "dry_run", "disabled"] }
+    MissingKey(_) => { "enum": ["share", "skip", "refuse"] }
     Version(_) => { "const": 1 }
     Fraction(_) => { "anyOf": [{ "type": "number", "minimum": 0, "maximum": 1 }, { "type": "string", "pattern": r"%\s*$" }] }
     Status(_) => { "anyOf": [{ "type": "integer", "minimum": 100, "maximum": 599 }, { "type": "string", "pattern": "^[1-5]([0-9]{2}|[xX]{2})$" }] }

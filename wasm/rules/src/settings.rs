@@ -5,9 +5,11 @@ use std::net::IpAddr;
 use weir_core::internal::{BreakerRule, LimitRule, RetryRule, SystemRule, named_gauge};
 use weir_core::{ConfigError, Duration, Gauge, Rate};
 
+use crate::Host;
 use crate::error::{At, Problem};
 use crate::file::*;
-use crate::values::{KeyPart, KeySource, is_token};
+use crate::key::{KeyPart, KeySource};
+use crate::values::is_token;
 
 /// Applies each listed setting that the section gives, through the rule's method of the same name.
 macro_rules! apply {
@@ -39,7 +41,7 @@ impl LimitSection {
             if is_given && self.algorithm != owner {
                 return Err(at.fault(
                     field,
-                    format!(
+                    &format!(
                         "{field} is a setting of {}, and this limit is a {}",
                         owner.name(),
                         self.algorithm.name()
@@ -47,6 +49,7 @@ impl LimitSection {
                 ));
             }
         }
+        at.require(self.refund_on.len() <= 32, "refund_on", "there can be at most 32 of these")?;
         let can_cluster = matches!(self.algorithm, Algorithm::TokenBucket | Algorithm::FixedWindow);
         at.require(
             can_cluster || !self.cluster,
@@ -91,22 +94,25 @@ pub(crate) fn max_keys(
     Ok(key.map(|_| max_keys.unwrap_or(DEFAULT_MAX_KEYS)))
 }
 
-/// Checks a key that is named in an override or an access list. One that could never match is an error.
-pub(crate) fn check_named_key(
+/// A key that an override or an access list names, as calls will bring it. One that could never match is an error.
+pub(crate) fn listed_key(
     at: At<'_>,
     field: &str,
     source: &KeySource,
     name: &str,
-) -> Result<(), Problem> {
+) -> Result<Vec<u8>, Problem> {
     at.require(source.parts().len() == 1, field, "keys can be listed only where the key has a single part")?;
-    if source.parts() == [KeyPart::Ip] && name.parse::<IpAddr>().is_err() {
-        return Err(at.fault(field, format!("the key is ip, and \"{name}\" is not a single address")));
+    if source.parts() != [KeyPart::Ip] {
+        return Ok(name.into());
     }
-    Ok(())
+    match name.parse::<IpAddr>() {
+        Ok(address) => Ok(address.to_canonical().to_string().into()),
+        Err(_) => Err(at.fault(field, &format!("the key is ip, and \"{name}\" is not a single address"))),
+    }
 }
 
 impl BulkheadSection {
-    pub fn rule(&self, at: At<'_>) -> Result<LimitRule, Problem> {
+    pub fn rule(&self, at: At<'_>, host: &Host) -> Result<LimitRule, Problem> {
         let calls = self
             .max_concurrent
             .ok_or_else(|| at.fault("max_concurrent", "a bulkhead needs max_concurrent"))?;
@@ -120,7 +126,7 @@ impl BulkheadSection {
             "max_wait",
             "max_wait needs a queue for calls to wait in, such as queue: 10",
         )?;
-        at.check(LimitRule::slots(calls, self.max_hold))
+        at.check(LimitRule::slots(calls, self.max_hold.or(host.lease)))
     }
 }
 
@@ -171,14 +177,15 @@ impl RetrySection {
 }
 
 impl SystemSection {
-    pub fn rule(&self, at: At<'_>) -> Result<SystemRule, Problem> {
+    pub fn rule(&self, at: At<'_>, host: &Host) -> Result<SystemRule, Problem> {
         at.require(
             self.max_concurrent.is_some() || self.max_hold.is_none(),
             "max_hold",
             "max_hold needs max_concurrent",
         )?;
-        let with_cap =
-            |calls| -> Result<_, ConfigError> { SystemRule::NONE.max_concurrent(calls, self.max_hold) };
+        let with_cap = |calls| -> Result<_, ConfigError> {
+            SystemRule::NONE.max_concurrent(calls, self.max_hold.or(host.lease))
+        };
         let mut rule = at.check(self.max_concurrent.map_or(Ok(SystemRule::NONE), with_cap))?;
         apply!(at, rule, self: max_rate, max_latency, step);
         Ok(rule)
@@ -227,6 +234,7 @@ impl ResourceSection {
                     path.as_ref().is_none_or(|path| path.starts_with('/') && !path.contains(['?', '#', '*']));
                 at.require(is_plain, field, "a path begins with /, and has no query and no wildcard")?;
             }
+            at.require(matches.methods.len() <= 32, "match.methods", "there can be at most 32 of these")?;
             let is_method =
                 |method: &String| is_token(method) && !method.bytes().any(|byte| byte.is_ascii_lowercase());
             at.require(
@@ -234,14 +242,21 @@ impl ResourceSection {
                 "match.methods",
                 "a method is one word in capitals, such as POST",
             )?;
-            let is_host =
-                matches.host.as_ref().is_none_or(|host| !host.is_empty() && !host.contains(['/', ' ', '*']));
+            let is_host = matches.host.as_ref().is_none_or(|host| {
+                let has_port = host.contains(':') && !host.ends_with(']');
+                !host.is_empty() && !host.contains(['/', ' ', '*']) && !has_port
+            });
             at.require(
                 is_host,
                 "match.host",
-                "a host is a name such as api.example.com, with no scheme and no wildcard",
+                "a host is a name such as api.example.com, with no scheme, port or wildcard",
             )?;
         }
+        at.require(
+            self.cost_header.as_deref().is_none_or(is_token),
+            "cost_header",
+            "a header has a one-word name",
+        )?;
         if let Some(fallback) = &self.fallback {
             at.require(
                 fallback.status.is_none_or(|status| (200..600).contains(&status)),
@@ -250,11 +265,11 @@ impl ResourceSection {
             )?;
             for (name, value) in fallback.headers.iter() {
                 let is_header =
-                    is_token(name) && !value.bytes().any(|byte| byte.is_ascii_control() && byte != b'\t');
+                    is_token(name) && value.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\t'));
                 at.require(
                     is_header,
                     &format!("fallback.headers.{name}"),
-                    "a header has a one-word name, and a value on one line",
+                    "a header has a one-word name, and a value in ASCII on one line",
                 )?;
             }
         }

@@ -1,51 +1,96 @@
-//! The kinds of value that a rule file is made of, read so that each error says what was expected.
+//! The kinds of value that a rule file is made of, and what each accepts.
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::ops::Deref;
 use std::str::FromStr;
 
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{Error, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use weir_core::Share;
 use weir_core::internal::MAX_LIMITS;
+use weir_core::{ConfigError, Duration, Rate, Share};
 
-use crate::error::suggestion;
 use crate::file::LimitSection;
+use crate::network::Network;
+use crate::read::{Complaint, Found, Setting};
 
-/// The most entries in any one mapping: resources, named limits, or a limit's overrides.
-pub const MAX_NAMES: usize = 10_000;
+/// Implements [`Setting`] for values with no parts. What matches no arm is the wrong kind.
+macro_rules! scalars {
+    ($($type:ty = $blank:expr, $expected:literal { $($found:pat => $value:expr,)+ })+) => {$(
+        impl Setting for $type {
+            fn blank() -> Self {
+                $blank
+            }
 
-/// Implements `Deserialize` with a visitor that has the given methods.
-macro_rules! deserialize {
-    ($type:ty, $expecting:literal, $($methods:tt)+) => {
-        deserialize! { $type, deserialize_any, $expecting, $($methods)+ }
-    };
-    ($type:ty, $hint:ident, $expecting:literal, $($methods:tt)+) => {
-        impl<'de> Deserialize<'de> for $type {
-            fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                struct Reader;
+            fn expected(&self) -> &'static str {
+                $expected
+            }
 
-                impl<'de> Visitor<'de> for Reader {
-                    type Value = $type;
-
-                    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-                        out.write_str($expecting)
-                    }
-
-                    $($methods)+
-                }
-
-                input.$hint(Reader)
+            fn set(&mut self, found: Found<'_>) -> Result<(), Complaint> {
+                *self = match found {
+                    $($found => $value,)+
+                    _ => return Err(Complaint::Kind),
+                };
+                Ok(())
             }
         }
-    };
+    )+};
 }
 
-pub(crate) use deserialize;
+fn whole<T: TryFrom<u64>>(number: f64) -> Result<T, Complaint> {
+    T::try_from(number as u64).ok().filter(|_| number as u64 as f64 == number).ok_or(Complaint::Range)
+}
 
-/// A mapping, in the file's order. A name that comes twice is an error, not a silent replacement.
+fn parsed<T: FromStr<Err = ConfigError>>(text: &str) -> Result<T, Complaint> {
+    text.parse().map_err(|error| Complaint::Because(format!("cannot read \"{text}\": {error}")))
+}
+
+scalars! {
+    bool = false, "true or false" { Found::Flag(flag) => flag, }
+    f64 = 0.0, "a number" { Found::Number(number) => number, }
+    u8 = 0, "a whole number from 0 to 255" { Found::Number(number) => whole(number)?, }
+    u16 = 0, "a whole number from 0 to 65535" { Found::Number(number) => whole(number)?, }
+    u32 = 0, "a whole number from 0 to 4294967295" { Found::Number(number) => whole(number)?, }
+    Duration = Duration::ZERO, "a duration with its unit, such as 250ms or 2s" {
+        Found::Text(text) => parsed(text)?,
+    }
+    Rate = const { Rate::per_second(1) }, "a count over a duration, such as 100/s or 5/10min" {
+        Found::Text(text) => parsed(text)?,
+    }
+    Version = Version, "the number 1" {
+        Found::Number(version) => Version::read(whole(version)?)?,
+    }
+    Fraction = Fraction(const { Share::percent(0) }), "a share from 0 to 1, such as 0.5 or 50%" {
+        Found::Number(share) => Fraction::of(share)?,
+        Found::Text(text) => Fraction::read(text)?,
+    }
+    Status = Status::Class(5), "an HTTP status such as 503, or a class such as 5xx" {
+        Found::Number(status) => Status::of(whole(status)?)?,
+        Found::Text(text) => Status::read(text)?,
+    }
+    Network = Network::NONE, "an address, or a network such as 192.0.2.0/24" {
+        Found::Text(text) => Network::read(text)?,
+    }
+}
+
+impl Setting for String {
+    fn blank() -> Self {
+        Self::new()
+    }
+
+    fn expected(&self) -> &'static str {
+        "text"
+    }
+
+    fn set(&mut self, found: Found<'_>) -> Result<(), Complaint> {
+        let Found::Text(text) = found else { return Err(Complaint::Kind) };
+        *self = text.into();
+        Ok(())
+    }
+
+    fn is_text(&self) -> bool {
+        true
+    }
+}
+
+/// A mapping, in the file's order.
 #[derive(Clone, Debug)]
 pub(crate) struct Named<T>(Vec<(String, T)>);
 
@@ -68,51 +113,28 @@ impl<T> Named<T> {
         self.iter().map(|(name, _)| name.as_str())
     }
 
-    pub fn get(&self, name: &str) -> Option<&T> {
+    pub fn named(&self, name: &str) -> Option<&T> {
         self.iter().find(|(known, _)| known == name).map(|(_, value)| value)
     }
 }
 
-/// The first name that was already there.
-pub(crate) fn first_repeat<'a>(names: &mut dyn Iterator<Item = &'a str>) -> Option<(usize, &'a str)> {
-    let mut seen = std::collections::BTreeSet::new();
-    names.enumerate().find(|(_, name)| !seen.insert(*name))
-}
+impl<T: Setting> Setting for Named<T> {
+    fn blank() -> Self {
+        Self::default()
+    }
 
-impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Named<T> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct Reader<T>(PhantomData<T>);
+    fn expected(&self) -> &'static str {
+        "a mapping from names to their settings"
+    }
 
-        impl<'de, T: Deserialize<'de> + Default> Visitor<'de> for Reader<T> {
-            type Value = Named<T>;
+    fn set(&mut self, found: Found<'_>) -> Result<(), Complaint> {
+        if matches!(found, Found::Mapping | Found::Nothing) { Ok(()) } else { Err(Complaint::Kind) }
+    }
 
-            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-                out.write_str("a mapping from names to their settings")
-            }
-
-            /// A heading with nothing under it, in YAML.
-            fn visit_unit<E>(self) -> Result<Named<T>, E> {
-                Ok(Named::default())
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Named<T>, A::Error> {
-                let mut named = Named::default();
-                while let Some(name) = map.next_key()? {
-                    if named.len() == MAX_NAMES {
-                        return Err(A::Error::custom(format_args!(
-                            "there can be at most {MAX_NAMES} of these"
-                        )));
-                    }
-                    named.0.push((name, map.next_value::<Option<T>>()?.unwrap_or_default()));
-                }
-                if let Some((_, name)) = first_repeat(&mut named.names()) {
-                    return Err(A::Error::custom(format_args!("\"{name}\" is here twice")));
-                }
-                Ok(named)
-            }
-        }
-
-        input.deserialize_any(Reader(PhantomData))
+    fn part(&mut self, name: Option<&str>) -> Result<&mut dyn Setting, Complaint> {
+        let index = self.len();
+        self.0.push((name.unwrap_or_default().into(), T::blank()));
+        Ok(&mut self.0[index].1)
     }
 }
 
@@ -120,11 +142,13 @@ impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Named<T> {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Version;
 
-deserialize! { Version, "the number 1",
-    fn visit_u64<E: Error>(self, version: u64) -> Result<Version, E> {
+impl Version {
+    fn read(version: u32) -> Result<Self, Complaint> {
         match version {
-            1 => Ok(Version),
-            _ => Err(E::custom(format_args!("this release reads rule files of version 1, not {version}"))),
+            1 => Ok(Self),
+            _ => {
+                Err(Complaint::Because(format!("this release reads rule files of version 1, not {version}")))
+            }
         }
     }
 }
@@ -133,23 +157,19 @@ deserialize! { Version, "the number 1",
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Fraction(pub Share);
 
-deserialize! { Fraction, "a share from 0 to 1, such as 0.5 or 50%",
-    fn visit_f64<E: Error>(self, share: f64) -> Result<Fraction, E> {
+impl Fraction {
+    fn of(share: f64) -> Result<Self, Complaint> {
         if !(0.0..=1.0).contains(&share) {
-            return Err(E::custom("a share is from 0 to 1; for a half, write 0.5 or 50%"));
+            return Err(Complaint::Because("a share is from 0 to 1; for a half, write 0.5 or 50%".into()));
         }
-        Ok(Fraction(Share::millionths((share * 1e6).round() as u32)))
+        Ok(Self(Share::millionths((share * 1e6 + 0.5) as u32)))
     }
 
-    fn visit_u64<E: Error>(self, share: u64) -> Result<Fraction, E> {
-        self.visit_f64(share as f64)
-    }
-
-    fn visit_str<E: Error>(self, text: &str) -> Result<Fraction, E> {
-        match text.trim().strip_suffix('%').map(serde_json::from_str::<f64>) {
-            Some(Ok(percent)) => self.visit_f64(percent / 100.0),
-            _ => Err(E::invalid_value(serde::de::Unexpected::Str(text), &self)),
-        }
+    fn read(text: &str) -> Result<Self, Complaint> {
+        // A duration's reader is exact, and already here. A percentage is read as that many seconds.
+        let percent = text.trim().strip_suffix('%').ok_or(Complaint::Kind)?;
+        let time: Duration = format!("{percent}s").parse().map_err(|_| Complaint::Range)?;
+        Self::of(time.as_micros() as f64 / 1e8)
     }
 }
 
@@ -160,19 +180,22 @@ pub(crate) enum Status {
     Class(u16),
 }
 
-deserialize! { Status, "an HTTP status such as 503, or a class such as 5xx",
-    fn visit_u64<E: Error>(self, status: u64) -> Result<Status, E> {
-        match status {
-            100..=599 => Ok(Status::Exactly(status as u16)),
-            _ => Err(E::invalid_value(serde::de::Unexpected::Unsigned(status), &self)),
+impl Status {
+    fn of(status: u16) -> Result<Self, Complaint> {
+        if (100..600).contains(&status) { Ok(Self::Exactly(status)) } else { Err(Complaint::Range) }
+    }
+
+    fn read(text: &str) -> Result<Self, Complaint> {
+        match text.as_bytes() {
+            [class @ b'1'..=b'5', b'x' | b'X', b'x' | b'X'] => Ok(Self::Class((class - b'0').into())),
+            _ => Self::of(text.parse::<u32>().ok().and_then(|code| code.try_into().ok()).unwrap_or(0)),
         }
     }
 
-    fn visit_str<E: Error>(self, text: &str) -> Result<Status, E> {
-        match (text.as_bytes(), text.parse()) {
-            ([class @ b'1'..=b'5', b'x' | b'X', b'x' | b'X'], _) => Ok(Status::Class((class - b'0').into())),
-            (_, Ok(status)) => self.visit_u64(status),
-            _ => Err(E::invalid_value(serde::de::Unexpected::Str(text), &self)),
+    pub fn covers(self, status: u16) -> bool {
+        match self {
+            Self::Exactly(exact) => status == exact,
+            Self::Class(class) => status / 100 == class,
         }
     }
 }
@@ -186,113 +209,10 @@ impl fmt::Display for Status {
     }
 }
 
-/// A network, or one address.
-#[derive(Clone, Debug)]
-pub(crate) struct Network(pub cidr::IpCidr);
-
-deserialize! { Network, "an address, or a network such as 192.0.2.0/24",
-    fn visit_str<E: Error>(self, text: &str) -> Result<Network, E> {
-        text.parse().map(Network).map_err(|error| E::custom(format_args!("cannot read \"{text}\" as a network: {error}")))
-    }
-}
-
-/// Where a host finds one part of a key.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum KeyPart {
-    /// `key`: whatever the caller passes.
-    Given,
-    /// `ip`: the client's address.
-    Ip,
-    /// `header:NAME`, with the name in lower case.
-    Header(String),
-    /// `cookie:NAME`.
-    Cookie(String),
-    /// `query:NAME`.
-    Query(String),
-    /// `property:PATH`, in Envoy.
-    Property(String),
-}
-
 /// Whether this can be the name of a header or a method (RFC 9110, section 5.6.2).
 pub(crate) fn is_token(text: &str) -> bool {
     !text.is_empty()
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
-}
-
-impl FromStr for KeyPart {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (kind, name) = text.split_once(':').unwrap_or((text, ""));
-        match (kind.trim(), name.trim()) {
-            ("key", "") => Ok(Self::Given),
-            ("ip", "") => Ok(Self::Ip),
-            ("header", name) if is_token(name.strip_prefix(':').unwrap_or(name)) => {
-                Ok(Self::Header(name.to_ascii_lowercase()))
-            }
-            ("cookie", name) if is_token(name) => Ok(Self::Cookie(name.into())),
-            ("query", name) if !name.is_empty() => Ok(Self::Query(name.into())),
-            ("property", name) if !name.is_empty() => Ok(Self::Property(name.into())),
-            (kind, _) => Err(format!(
-                "cannot read \"{text}\": a key is `key`, `ip`, `header:NAME`, `cookie:NAME`, `query:NAME` or `property:PATH`{}",
-                suggestion(kind, ["key", "ip", "header:NAME", "cookie:NAME", "query:NAME", "property:PATH"])
-            )),
-        }
-    }
-}
-
-impl fmt::Display for KeyPart {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Given => out.write_str("key"),
-            Self::Ip => out.write_str("ip"),
-            Self::Header(name) => write!(out, "header:{name}"),
-            Self::Cookie(name) => write!(out, "cookie:{name}"),
-            Self::Query(name) => write!(out, "query:{name}"),
-            Self::Property(path) => write!(out, "property:{path}"),
-        }
-    }
-}
-
-/// What a limit, a bulkhead or an access list tells callers apart by.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct KeySource(Vec<KeyPart>);
-
-impl KeySource {
-    /// The parts that together make the key. There is at least one.
-    pub fn parts(&self) -> &[KeyPart] {
-        &self.0
-    }
-}
-
-impl Default for KeySource {
-    fn default() -> Self {
-        Self(vec![KeyPart::Given])
-    }
-}
-
-deserialize! { KeySource, "a key such as ip or header:x-api-key, or a list of them",
-    fn visit_str<E: Error>(self, text: &str) -> Result<KeySource, E> {
-        Ok(KeySource(vec![text.parse().map_err(E::custom)?]))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<KeySource, A::Error> {
-        let mut parts = Vec::new();
-        while let Some(part) = list.next_element::<String>()? {
-            parts.push(part.parse().map_err(A::Error::custom)?);
-        }
-        if parts.is_empty() { Err(A::Error::invalid_length(0, &self)) } else { Ok(KeySource(parts)) }
-    }
-}
-
-impl fmt::Display for KeySource {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0
-            .iter()
-            .enumerate()
-            .try_for_each(|(index, part)| write!(out, "{}{part}", if index == 0 { "" } else { " + " }))
-    }
 }
 
 /// One of a resource's limits.
@@ -302,13 +222,27 @@ pub(crate) enum LimitUse {
     Inline(Box<LimitSection>),
 }
 
-deserialize! { LimitUse, "a limit's settings, or the name of one under the top-level `limits`",
-    fn visit_str<E: Error>(self, name: &str) -> Result<LimitUse, E> {
-        Ok(LimitUse::Named(name.into()))
+impl Setting for LimitUse {
+    fn blank() -> Self {
+        Self::Named(String::new())
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<LimitUse, A::Error> {
-        Deserialize::deserialize(MapAccessDeserializer::new(map)).map(LimitUse::Inline)
+    fn expected(&self) -> &'static str {
+        "a limit's settings, or the name of one under the top-level `limits`"
+    }
+
+    fn set(&mut self, found: Found<'_>) -> Result<(), Complaint> {
+        *self = match found {
+            Found::Text(name) => Self::Named(name.into()),
+            Found::Mapping => Self::Inline(Box::default()),
+            _ => return Err(Complaint::Kind),
+        };
+        Ok(())
+    }
+
+    fn part(&mut self, name: Option<&str>) -> Result<&mut dyn Setting, Complaint> {
+        let Self::Inline(section) = self else { return Err(Complaint::Kind) };
+        section.part(name)
     }
 }
 
@@ -316,19 +250,23 @@ deserialize! { LimitUse, "a limit's settings, or the name of one under the top-l
 #[derive(Clone, Debug, Default)]
 pub(crate) struct LimitList(pub Vec<LimitUse>);
 
-deserialize! { LimitList, "a list of limits (in YAML, begin each with a dash)",
-    fn visit_unit<E>(self) -> Result<LimitList, E> {
-        Ok(LimitList::default())
+impl Setting for LimitList {
+    fn blank() -> Self {
+        Self::default()
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<LimitList, A::Error> {
-        let mut limits = Vec::new();
-        while let Some(limit) = list.next_element()? {
-            if limits.len() == MAX_LIMITS {
-                return Err(A::Error::custom(format_args!("a resource can have at most {MAX_LIMITS} limits")));
-            }
-            limits.push(limit);
+    fn expected(&self) -> &'static str {
+        "a list of limits (in YAML, begin each with a dash)"
+    }
+
+    fn set(&mut self, found: Found<'_>) -> Result<(), Complaint> {
+        self.0.set(found)
+    }
+
+    fn part(&mut self, name: Option<&str>) -> Result<&mut dyn Setting, Complaint> {
+        if self.0.len() == MAX_LIMITS {
+            return Err(Complaint::Because(format!("a resource can have at most {MAX_LIMITS} limits")));
         }
-        Ok(LimitList(limits))
+        self.0.part(name)
     }
 }

@@ -72,6 +72,17 @@ fn a_fault_in_a_resource_names_its_place_and_cause() {
         (json!({ "access": { "allow": [], "deny": [] } }), "access", "either allow or deny"),
         (json!({ "access": { "key": "ip", "deny": ["batch"] } }), "access.deny", "not a single address"),
         (json!({ "match": { "path": "login" } }), "match.path", "begins with /"),
+        (json!({ "match": { "host": "a.example:80" } }), "match.host", "port"),
+        (json!({ "match": { "methods": vec!["GET"; 33] } }), "match.methods", "at most 32"),
+        (limit(json!({ "rate": "1/s", "key": [] })), "limits[0].key", "from 1 to 8 parts"),
+        (limit(json!({ "rate": "1/s", "missing_key": "skip" })), "limits[0].missing_key", "needs a key"),
+        (
+            limit(
+                json!({ "rate": "1/s", "key": "ip", "overrides": { "192.0.2.1": {}, "::ffff:c000:201": {} } }),
+            ),
+            "limits[0].overrides",
+            "the same address",
+        ),
         (json!({ "failure_statuses": ["9xx"] }), "failure_statuses[0]", "5xx"),
         (json!({ "fallback": { "headers": { "a": "b\r\nc: d" } } }), "fallback.headers.a", "on one line"),
     ] {
@@ -96,7 +107,10 @@ fn a_fault_in_the_whole_file_names_its_cause() {
             "resources.b.match",
             "\"a\"",
         ),
-        (r#"{"http": {"exempt": ["192.0.2.0/33"]}}"#, "http.exempt[0]", "as a network"),
+        (r#"{"http": {"exempt": ["192.0.2.0/33"]}}"#, "http.exempt[0]", "a network such as"),
+        (r#"{"http": {"exempt": ["192.0.2.1/24"]}}"#, "http.exempt[0]", "begins at 192.0.2.0"),
+        (r#"{"http": {"ipv6_prefix": 129}}"#, "http.ipv6_prefix", "from 1 to 128"),
+        (r#"{"version": 1, "version": 1}"#, "", "twice"),
         (r#"{"system": {"gauges": {"cpu": {}}}}"#, "system.gauges.cpu", "above or below"),
     ] {
         assert_refused(text, path, cause);
@@ -114,6 +128,8 @@ fn a_file_past_a_limit_is_refused_before_its_state_is_allocated() {
     assert_eq!(Rules::from_json(&resources(10_000)).unwrap().resources().count(), 10_000);
     assert_refused(&resources(10_001), "resources", "at most 10000");
 
+    assert_refused(&json!({ "resources": { "r".repeat(1_025): {} } }).to_string(), "resources", "1024 bytes");
+
     let huge = json!({ "algorithm": "sliding_log", "rate": "9/s", "entries": 4096, "key": "ip", "max_keys": u32::MAX });
     let file = json!({ "limits": { "small": { "rate": "1/s" }, "huge": huge } }).to_string();
     let heap = allocation_counter::measure(|| assert_refused(&file, "limits.huge", "the limit is 256 MiB"));
@@ -126,12 +142,16 @@ fn what_is_probably_not_meant_is_a_warning() {
         "limits": { "spare": { "rate": "1/s" } },
         "resources": { "api": {
             "limits": [{ "rate": "9/s" }, { "algorithm": "leaky_bucket", "rate": "1/s", "queue": 3 }],
-            "breaker": { "slow_call": "1s" },
+            "breaker": { "slow_call": "1s", "failure_count": 5 },
         } },
     });
     let warnings = Rules::from_json(&file.to_string()).unwrap().warnings();
     let paths: Vec<_> = warnings.iter().map(|warning| warning.path()).collect();
-    assert_eq!(paths, ["resources.api.limits[1]", "resources.api.breaker.slow_call", "limits.spare"]);
+    let paths: Vec<_> = paths.iter().map(|path| path.trim_start_matches("resources.api.")).collect();
+    assert_eq!(
+        paths,
+        ["limits[1]", "breaker.slow_call", "breaker.failure_count", "breaker.min_calls", "limits.spare"]
+    );
 }
 
 #[test]

@@ -1,0 +1,87 @@
+//! Who a request is from: its client's address, and its keys.
+
+use std::net::IpAddr;
+
+use percent_encoding::percent_decode;
+
+use super::Request;
+use super::path::before;
+use crate::file::{DEFAULT_IPV6_PREFIX, HttpSection};
+use crate::key::{KeyPart, KeySource};
+use crate::network::masked;
+
+/// Reads an address, with or without a port, brackets or a zone. An IPv4 address in IPv6 form is IPv4.
+pub(crate) fn address(text: &[u8]) -> Option<IpAddr> {
+    let text = text.trim_ascii();
+    let has_one_colon = text.iter().filter(|byte| **byte == b':').count() == 1;
+    let text = before(text.strip_prefix(b"[").unwrap_or(text), if has_one_colon { b":" } else { b"]%" });
+    str::from_utf8(text).ok()?.parse().ok().map(|address: IpAddr| address.to_canonical())
+}
+
+impl HttpSection {
+    /// A client can write what it likes at the start of X-Forwarded-For, so entries count from the end. If the
+    /// entry is not there, the request did not come through the proxies.
+    pub fn client(&self, request: &dyn Request) -> Option<IpAddr> {
+        let forwarded = usize::from(self.trusted_hops).checked_sub(1).and_then(|hops| {
+            address(request.header("x-forwarded-for")?.rsplit(|byte| *byte == b',').nth(hops)?)
+        });
+        forwarded.or_else(|| address(&request.peer()?))
+    }
+
+    /// One IPv6 client has a whole network to pick addresses from.
+    pub fn network_of(&self, client: IpAddr) -> IpAddr {
+        masked(client, self.ipv6_prefix.unwrap_or(DEFAULT_IPV6_PREFIX).into())
+    }
+}
+
+fn form_decoded(text: &[u8]) -> Vec<u8> {
+    let text: Vec<u8> = text.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
+    percent_decode(&text).collect()
+}
+
+/// The first value of this name among `name=value` pairs, decoded as servers decode it.
+fn first_value(pairs: &[u8], separator: u8, wanted: &str) -> Option<Vec<u8>> {
+    pairs.split(|byte| *byte == separator).find_map(|pair| {
+        let name = before(pair, b"=");
+        let value = pair.get(name.len() + 1..)?.trim_ascii();
+        let value = value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\"")).unwrap_or(value);
+        (name.trim_ascii() == wanted.as_bytes() || form_decoded(name) == wanted.as_bytes())
+            .then(|| form_decoded(value))
+    })
+}
+
+impl KeyPart {
+    fn find(&self, request: &dyn Request, client: &dyn Fn() -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+        let value = match self {
+            Self::Ip => client(),
+            Self::Header(name) => request.header(name),
+            Self::Cookie(name) => first_value(&request.header("cookie")?, b';', name),
+            Self::Query(name) => {
+                let target = request.header(":path")?;
+                first_value(before(&target, b"#").get(before(&target, b"?").len() + 1..)?, b'&', name)
+            }
+            Self::Given | Self::Property(_) => request.key(self),
+        };
+        value.filter(|value| !value.is_empty())
+    }
+}
+
+impl KeySource {
+    pub(super) fn find(
+        &self,
+        request: &dyn Request,
+        client: &dyn Fn() -> Option<Vec<u8>>,
+    ) -> Option<Vec<u8>> {
+        if let [part] = self.parts() {
+            return part.find(request, client);
+        }
+        let mut key = Vec::new();
+        for part in self.parts() {
+            let value = part.find(request, client).or((!self.needs_every_part).then(Vec::new))?;
+            // With its length, so that text cannot move from one part to the next.
+            key.extend_from_slice(&(value.len() as u32).to_le_bytes());
+            key.extend_from_slice(&value);
+        }
+        Some(key)
+    }
+}

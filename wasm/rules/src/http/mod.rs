@@ -1,0 +1,192 @@
+//! The HTTP side of a rule file, for the JavaScript middleware and the proxy filter. It may change in any release.
+
+pub(crate) mod client;
+mod path;
+pub(crate) mod reply;
+pub(crate) mod route;
+
+use std::cell::LazyCell;
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use weir_core::internal::Quota;
+use weir_core::{Call, Cause, Duration, Key, Outcome};
+
+use self::reply::Policy;
+pub use self::reply::{Headers, Reply};
+use self::route::Router;
+use crate::file::ResourceSection;
+use crate::values::Status;
+use crate::{KeyPart, Rules};
+
+/// A request, as its host has it.
+pub trait Request {
+    /// A header by its name in lower case, or one of `:method`, `:authority` and `:path`.
+    fn header(&self, name: &str) -> Option<Vec<u8>>;
+
+    /// The address at the other end of the connection, as text.
+    fn peer(&self) -> Option<Vec<u8>>;
+
+    /// The kind of key that only the host knows: `key`, or a `property`.
+    fn key(&self, part: &KeyPart) -> Option<Vec<u8>>;
+}
+
+/// What is worked out at load, so that a request searches for little.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Index {
+    pub router: Router,
+    /// One for each resource.
+    pub endpoints: Vec<Endpoint>,
+    /// Sorted by limit.
+    pub policies: Vec<Policy>,
+    /// The addresses that overrides and access lists name, as keys, sorted.
+    pub listed_clients: Vec<Vec<u8>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Endpoint {
+    /// A bit for each of the file's key sources that the resource uses.
+    pub key_sources: u64,
+    /// Each status that brings a refund, with the position of the limit that gives it.
+    pub refunds: Vec<(Status, usize)>,
+}
+
+impl Rules {
+    /// The position of the resource that a request matches.
+    #[doc(hidden)]
+    pub fn route(&self, request: &dyn Request) -> Option<usize> {
+        self.index.router.resource(request)
+    }
+
+    /// How a response with this status counts, for the resource at this position.
+    #[doc(hidden)]
+    pub fn outcome(&self, resource: Option<usize>, status: u16) -> Outcome {
+        let failures =
+            resource.and_then(|position| self.file.resources.get(position)?.1.failure_statuses.as_deref());
+        let has_failed = failures.unwrap_or(&[Status::Class(5)]).iter().any(|failure| failure.covers(status));
+        if has_failed { Outcome::Failure } else { Outcome::Success }
+    }
+}
+
+/// One request, from its headers to its response. It keeps the rules that it arrived under.
+#[derive(Clone, Debug)]
+pub struct Exchange {
+    rules: Rc<Rules>,
+    resource: Option<usize>,
+    /// One for each of the rules' key sources.
+    keys: Vec<Option<Vec<u8>>>,
+    cost: u32,
+    is_exempt: bool,
+}
+
+impl Exchange {
+    /// Reads a request. It is a call to the resource at this position, or to none.
+    pub fn new(rules: &Rc<Rules>, request: &dyn Request, resource: Option<usize>) -> Self {
+        let (index, http) = (&rules.index, &rules.file.http);
+        let mut exchange =
+            Self { rules: rules.clone(), resource, keys: Vec::new(), cost: 1, is_exempt: false };
+        let Some((endpoint, (_, section))) = resource
+            .and_then(|position| index.endpoints.get(position).zip(rules.file.resources.get(position)))
+        else {
+            return exchange;
+        };
+
+        let direct = Default::default();
+        let http = http.as_ref().unwrap_or(&direct);
+        let client = LazyCell::new(|| http.client(request));
+        let client_key = || {
+            let text = |address: IpAddr| address.to_string().into_bytes();
+            let exact = text((*client)?);
+            let is_own_key = (*client)?.is_ipv4() || index.listed_clients.binary_search(&exact).is_ok();
+            Some(if is_own_key { exact } else { text(http.network_of((*client)?)) })
+        };
+        for (bit, source) in rules.key_sources.iter().enumerate() {
+            let is_used = endpoint.key_sources >> bit & 1 != 0;
+            exchange.keys.push(if is_used { source.find(request, &client_key) } else { None });
+        }
+        exchange.is_exempt =
+            http.exempt.iter().any(|network| client.is_some_and(|client| network.contains(client)));
+        let stated = section.cost_header.as_ref().and_then(|name| request.header(&name.to_ascii_lowercase()));
+        exchange.cost = stated.and_then(|text| stated_cost(&text)).or(section.cost).unwrap_or(1);
+        exchange
+    }
+
+    /// Its resource's name.
+    pub fn resource(&self) -> Option<&str> {
+        self.rules.file.resources.get(self.resource?).map(|(name, _)| name.as_str())
+    }
+
+    fn section(&self) -> Option<&ResourceSection> {
+        self.rules.file.resources.get(self.resource?).map(|(_, section)| section)
+    }
+
+    /// Its keys for [`call`](Self::call), in the order that the `current` rules take them.
+    pub fn keys(&self, current: &Rules) -> Vec<Option<Key<'_>>> {
+        let key = |(index, source)| {
+            let is_unchanged = std::ptr::eq(current, &*self.rules);
+            let index = if is_unchanged {
+                index
+            } else {
+                self.rules.key_sources.iter().position(|old| old == source)?
+            };
+            self.keys.get(index)?.as_deref().map(Key::from)
+        };
+        current.key_sources.iter().enumerate().map(key).collect()
+    }
+
+    /// Gives a call this request's keys and cost.
+    pub const fn call<'a>(&self, call: Call<'a>, keys: &'a [Option<Key<'a>>]) -> Call<'a> {
+        call.keys(keys).cost(self.cost).exempt(self.is_exempt)
+    }
+
+    /// How a response with this status counts.
+    pub fn outcome(&self, status: u16) -> Outcome {
+        self.rules.outcome(self.resource, status)
+    }
+
+    /// A bit for the position of each limit that gives its charge back on this status.
+    pub fn refunds(&self, status: u16) -> u8 {
+        let endpoint = self.resource.and_then(|position| self.rules.index.endpoints.get(position));
+        let refunds = endpoint.iter().flat_map(|endpoint| &endpoint.refunds);
+        refunds
+            .filter(|(on, _)| on.covers(status))
+            .fold(0, |positions, (_, position)| positions | 1 << position)
+    }
+
+    /// Whether a failed response is replaced.
+    pub fn has_fallback(&self) -> bool {
+        self.section()
+            .is_some_and(|section| section.fallback.is_some() && section.mode != crate::Mode::DryRun)
+    }
+
+    /// What to answer when there is no response to pass on.
+    pub fn reply(&self, cause: Cause, quota: Option<Quota>) -> Reply {
+        let mut reply = Reply::new(cause, self.section().and_then(|section| section.fallback.as_ref()));
+        let wait = if let Cause::Refused(rejection) = cause { rejection.retry_after() } else { None };
+        self.describe(quota, wait, &mut reply.headers);
+        reply
+    }
+
+    /// The headers to add to the response of a request that was admitted.
+    pub fn headers(&self, quota: Option<Quota>) -> Headers {
+        let mut headers = Vec::new();
+        self.describe(quota, None, &mut headers);
+        headers
+    }
+
+    fn describe(&self, quota: Option<Quota>, wait: Option<Duration>, headers: &mut Headers) {
+        let (Some(quota), policies) = (quota, &self.rules.index.policies) else { return };
+        if let Ok(found) = policies.binary_search_by_key(&quota.limit, |policy| policy.limit) {
+            policies[found].describe(self.rules.file.dialect(), quota, wait, headers);
+        }
+    }
+}
+
+/// A client writes this, so zero is not free, and a number too large to hold is the largest.
+fn stated_cost(text: &[u8]) -> Option<u32> {
+    let digits = Some(text.trim_ascii()).filter(|digits| !digits.is_empty())?;
+    let push = |cost: u32, digit: &u8| {
+        Some(cost.saturating_mul(10).saturating_add(char::from(*digit).to_digit(10)?))
+    };
+    digits.iter().try_fold(0, push).map(|cost| cost.max(1))
+}

@@ -1,0 +1,128 @@
+//! What a client is told: statuses, `Retry-After` and the RateLimit headers.
+
+use std::sync::Arc;
+
+use weir_core::internal::Quota;
+use weir_core::{Cause, Duration, Rate, Reason};
+
+use crate::file::{Dialect, FallbackSection};
+
+/// Headers, with their names in lower case.
+pub type Headers = Vec<(String, String)>;
+
+/// A response that Weir gives itself.
+#[derive(Debug)]
+pub struct Reply {
+    /// Its status.
+    pub status: u16,
+    /// Its headers.
+    pub headers: Headers,
+    /// Its body.
+    pub body: String,
+    /// Whether it is the resource's fallback.
+    pub is_fallback: bool,
+}
+
+/// How a limit is described to clients.
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    pub limit: u64,
+    pub name: Arc<str>,
+    pub rate: Rate,
+}
+
+/// Rounded up, so that a client that obeys is not refused again.
+fn seconds(time: Duration) -> u64 {
+    time.as_micros().div_ceil(1_000_000)
+}
+
+pub(super) fn add(headers: &mut Headers, name: &str, value: String) {
+    headers.push((name.into(), value));
+}
+
+impl Policy {
+    /// What cannot stand between a header's quotes becomes an underscore.
+    pub fn name(name: &str) -> Arc<str> {
+        let mut plain = String::new();
+        for letter in name.chars() {
+            plain.push(if matches!(letter, ' '..='~') && !matches!(letter, '"' | '\\') {
+                letter
+            } else {
+                '_'
+            });
+        }
+        plain.into()
+    }
+
+    pub(super) fn describe(
+        &self,
+        dialect: Dialect,
+        quota: Quota,
+        wait: Option<Duration>,
+        headers: &mut Headers,
+    ) {
+        let (count, period) = (u64::from(self.rate.count()), self.rate.period().as_micros());
+        // The window is in whole seconds, so 5/100ms is told as 50 in 1.
+        let window = seconds(self.rate.period());
+        let count =
+            if period % 1_000_000 == 0 { count } else { count.saturating_mul(window * 1_000_000) / period };
+        let remaining = u64::from(quota.usage.remaining());
+        let reset = seconds(wait.filter(|_| quota.has_refused).unwrap_or(quota.usage.reset_after()));
+
+        let (left, time) = match dialect {
+            Dialect::None => return,
+            Dialect::XRateLimit => {
+                add(headers, "x-ratelimit-limit", count.to_string());
+                add(headers, "x-ratelimit-remaining", remaining.to_string());
+                return add(headers, "x-ratelimit-reset", reset.to_string());
+            }
+            Dialect::Draft11 => ("r", "t"),
+            Dialect::Draft12 => ("a", "w"),
+        };
+        let name = &self.name;
+        add(headers, "ratelimit-policy", format!("\"{name}\";q={count};w={window}"));
+        add(headers, "ratelimit", format!("\"{name}\";{left}={remaining};{time}={reset}"));
+    }
+}
+
+impl Reply {
+    /// The reply to a request that has no response of its own. A denied caller gets no fallback.
+    pub(super) fn new(cause: Cause, fallback: Option<&FallbackSection>) -> Self {
+        let (status, reason, wait) = match cause {
+            Cause::Refused(rejection) => {
+                let status = match rejection.reason() {
+                    Reason::RateLimited | Reason::Blocked | Reason::TooCostly => 429,
+                    Reason::Denied => 403,
+                    _ => 503,
+                };
+                (status, rejection.reason().name(), rejection.retry_after())
+            }
+            Cause::TimedOut => (504, "timed_out", None),
+            _ => (502, "failed", None),
+        };
+        let mut reply = Self { status, headers: Vec::new(), body: format!("{reason}\n"), is_fallback: false };
+        match fallback.filter(|_| status != 403) {
+            Some(FallbackSection { status, headers, body }) => {
+                (reply.status, reply.body, reply.is_fallback) = (status.unwrap_or(200), body.clone(), true);
+                for (name, value) in headers.iter() {
+                    add(&mut reply.headers, &name.to_ascii_lowercase(), value.clone());
+                }
+            }
+            None => add(&mut reply.headers, "content-type", "text/plain".into()),
+        }
+        add(&mut reply.headers, "x-weir-reason", reason.into());
+        // On a redirect it would tell the client to wait before following.
+        if let Some(wait) = wait.filter(|_| reply.status >= 400 && !reply.has("retry-after")) {
+            add(&mut reply.headers, "retry-after", seconds(wait).to_string());
+        }
+        // A cache must not keep a stand-in after the real thing is back.
+        if reply.is_fallback && !reply.has("cache-control") {
+            add(&mut reply.headers, "cache-control", "no-store".into());
+        }
+        reply
+    }
+
+    fn has(&self, header: &str) -> bool {
+        self.headers.iter().any(|(name, _)| name == header)
+    }
+}

@@ -1,0 +1,123 @@
+//! The `key` setting: what callers are told apart by.
+
+use std::fmt;
+
+use crate::error::suggestion;
+use crate::read::{Complaint, Found, Setting};
+use crate::values::is_token;
+
+/// Where a host finds one part of a key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeyPart {
+    /// `key`: whatever the caller passes.
+    Given,
+    /// `ip`: the client's address.
+    Ip,
+    /// `header:NAME`, with the name in lower case.
+    Header(String),
+    /// `cookie:NAME`.
+    Cookie(String),
+    /// `query:NAME`.
+    Query(String),
+    /// `property:PATH`, in Envoy.
+    Property(String),
+}
+
+impl Setting for KeyPart {
+    fn blank() -> Self {
+        Self::Given
+    }
+
+    fn expected(&self) -> &'static str {
+        "a key such as ip or header:x-api-key"
+    }
+
+    fn set(&mut self, found: Found<'_>) -> Result<(), Complaint> {
+        let Found::Text(text) = found else { return Err(Complaint::Kind) };
+        let (kind, name) = text.split_once(':').unwrap_or((text, ""));
+        *self = match (kind.trim(), name.trim()) {
+            ("key", "") => Self::Given,
+            ("ip", "") => Self::Ip,
+            ("header", name) if is_token(name.strip_prefix(':').unwrap_or(name)) => {
+                Self::Header(name.to_ascii_lowercase())
+            }
+            ("cookie", name) if is_token(name) => Self::Cookie(name.into()),
+            ("query", name) if !name.is_empty() => Self::Query(name.into()),
+            ("property", name) if !name.is_empty() => Self::Property(name.into()),
+            (kind, _) => {
+                return Err(Complaint::Because(format!(
+                    "cannot read \"{text}\": a key is `key`, `ip`, `header:NAME`, `cookie:NAME`, `query:NAME` or `property:PATH`{}",
+                    suggestion(
+                        kind,
+                        &mut ["key", "ip", "header:NAME", "cookie:NAME", "query:NAME", "property:PATH"]
+                            .into_iter()
+                    )
+                )));
+            }
+        };
+        Ok(())
+    }
+}
+
+impl fmt::Display for KeyPart {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Given => out.write_str("key"),
+            Self::Ip => out.write_str("ip"),
+            Self::Header(name) => write!(out, "header:{name}"),
+            Self::Cookie(name) => write!(out, "cookie:{name}"),
+            Self::Query(name) => write!(out, "query:{name}"),
+            Self::Property(path) => write!(out, "property:{path}"),
+        }
+    }
+}
+
+/// What a limit, a bulkhead or an access list tells callers apart by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeySource {
+    parts: Vec<KeyPart>,
+    /// Whether the key is missing when any part is. If not, that part counts as empty.
+    pub(crate) needs_every_part: bool,
+}
+
+impl KeySource {
+    /// The parts that together make the key. There is at least one.
+    pub fn parts(&self) -> &[KeyPart] {
+        &self.parts
+    }
+}
+
+impl Default for KeySource {
+    fn default() -> Self {
+        Self { parts: vec![KeyPart::Given], needs_every_part: false }
+    }
+}
+
+impl Setting for KeySource {
+    fn blank() -> Self {
+        Self::default()
+    }
+
+    fn expected(&self) -> &'static str {
+        "a key such as ip or header:x-api-key, or a list of them"
+    }
+
+    fn set(&mut self, found: Found<'_>) -> Result<(), Complaint> {
+        self.parts.clear();
+        if matches!(found, Found::List) { Ok(()) } else { self.part(None)?.set(found) }
+    }
+
+    fn part(&mut self, name: Option<&str>) -> Result<&mut dyn Setting, Complaint> {
+        self.parts.part(name)
+    }
+}
+
+impl fmt::Display for KeySource {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.parts
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, part)| write!(out, "{}{part}", if index == 0 { "" } else { " + " }))
+    }
+}

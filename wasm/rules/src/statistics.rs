@@ -1,0 +1,69 @@
+//! An engine's statistics as JSON, for the hosts that hand them on.
+
+use std::fmt::Write;
+
+use weir_core::internal::Store;
+use weir_core::{Engine, Instant, Reason};
+
+use crate::{Heap, Rules};
+
+/// Text as a JSON string.
+pub fn quoted(text: &str) -> String {
+    let mut json = String::from('"');
+    for letter in text.chars() {
+        if matches!(letter, '"' | '\\' | ..' ') {
+            json += "\\u00";
+            json.extend([4, 0].map(|shift| char::from(b"0123456789abcdef"[letter as usize >> shift & 15])));
+        } else {
+            json.push(letter);
+        }
+    }
+    json + "\""
+}
+
+fn counts(json: &mut String, counts: &mut dyn Iterator<Item = (&str, u64)>) {
+    for (index, (name, count)) in counts.enumerate() {
+        _ = write!(json, r#"{}"{name}":{count}"#, if index == 0 { "" } else { "," });
+    }
+}
+
+impl Rules {
+    /// An object with an entry for each resource. `latency` has the counts of [`weir_core::Stats::latency_buckets`].
+    #[doc(hidden)]
+    pub fn statistics<S: Store>(&self, engine: &mut Engine<Heap, S>, now: Instant) -> String {
+        let mut json = String::from("{");
+        for name in self.resources() {
+            let Some(resource) = engine.resource(name) else { continue };
+            let breaker = engine.breaker_state(now, resource);
+            let Some(stats) = engine.stats(resource) else { continue };
+
+            json += if json.len() == 1 { "" } else { "," };
+            json += &quoted(name);
+            json += ":{";
+            let totals = [
+                ("admitted", stats.admitted()),
+                ("in_flight", stats.in_flight()),
+                ("succeeded", stats.succeeded()),
+                ("failed", stats.failed()),
+                ("slow", stats.slow()),
+                ("overflowed", stats.overflowed()),
+                ("latency_sum_us", stats.latency_sum().as_micros()),
+            ];
+            counts(&mut json, &mut totals.into_iter());
+            json += r#","refused":{"#;
+            counts(&mut json, &mut Reason::REFUSALS.iter().map(|why| (why.name(), stats.refused(*why))));
+            json += r#"},"would_refuse":{"#;
+            counts(&mut json, &mut Reason::REFUSALS.iter().map(|why| (why.name(), stats.would_refuse(*why))));
+            json += r#"},"fallbacks":{"#;
+            counts(&mut json, &mut stats.fallbacks());
+            for (index, (_, count)) in stats.latency_buckets().enumerate() {
+                _ = write!(json, "{}{count}", if index == 0 { r#"},"latency":["# } else { "," });
+            }
+            _ = match breaker {
+                Some(state) => write!(json, r#"],"breaker":"{}"}}"#, state.name()),
+                None => write!(json, "]}}"),
+            };
+        }
+        json + "}"
+    }
+}
