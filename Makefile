@@ -1,16 +1,34 @@
 # `make test` runs every check, and installs what it needs. `cargo test` needs Rust alone.
 
 CROSS := $(CURDIR)/tests/setup/targets.sh
-EMULATOR := $(CROSS) $(CURDIR)/tests/setup/tools.sh qemu defmt-print --
+TOOLS := $(CURDIR)/tests/setup/tools.sh
+EMULATOR := $(CROSS) $(TOOLS) qemu defmt-print --
 FIRMWARE := tests/bare tests/firmware/chip examples/firmware/qemu examples/firmware/rp2040
 M0 := thumbv6m-none-eabi
 M4 := thumbv7em-none-eabihf
+WASM := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/wasm32-unknown-unknown
+NODE_TOOLS := node_modules/.package-lock.json
+export PATH := $(CURDIR)/node_modules/.bin:$(PATH)
 
-.PHONY: test lint test-host test-cross test-firmware bench budget schema run-firmware run-storm run-radio
+.PHONY: test lint test-host test-cross test-firmware test-js dist dist-js bench budget schema
+.PHONY: run-firmware run-storm run-radio run-node run-worker
 
-test: lint test-host test-cross test-firmware
+test: lint test-host test-cross test-firmware test-js
 
-lint:
+$(NODE_TOOLS): package-lock.json
+	npm ci --ignore-scripts
+
+dist: dist-js
+
+# The examples and benchmarks find the package among the tools.
+dist-js: $(NODE_TOOLS)
+	$(CROSS) tests/setup/wasm.sh weir-js-hot wasm
+	tsx wasm/js/build.mts $(WASM)/wasm/weir_js_hot.wasm
+	rm -rf node_modules/weir-js && cp -r wasm/js/build/package node_modules/weir-js
+
+lint: dist-js
+	biome ci --error-on-warnings
+	tsc -p . && tsc -p examples/worker
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
 	for workspace in . $(FIRMWARE); do (cd $$workspace && cargo fmt --all --check) || exit; done
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
@@ -24,17 +42,19 @@ test-host:
 
 test-cross:
 	$(CROSS) tests/bare/link.sh
-	$(CROSS) tests/size/check.sh
 
 test-firmware:
 	$(EMULATOR) cargo test --locked -p weir-firmware-tests
 	$(EMULATOR) cargo run -q --locked -p weir-firmware-tests
 	cd examples/firmware/rp2040 && $(CROSS) cargo build --locked --release --target-dir $(CURDIR)/target
 
-bench:
+test-js: dist-js
+	$(TOOLS) chromium -- tests/js/run.sh
+
+bench: dist-js
 	cargo run --locked --profile bench -p weir-bench
 	$(EMULATOR) cargo run -q --locked -p weir-firmware-tests
-	$(CROSS) tests/size/check.sh
+	node tests/bench/js/main.mjs
 
 budget:
 	$(EMULATOR) cargo run -q --locked -p weir-firmware-tests -- --record
@@ -47,3 +67,10 @@ run-firmware:
 
 run-storm run-radio: run-%:
 	cd examples/firmware/qemu && $(EMULATOR) cargo run -q --locked --release --target $(M0) --bin $*
+
+run-node: dist-js
+	tsx examples/node/server.ts
+
+run-worker: dist-js
+	@echo "Try six times:  curl -i -H 'x-api-key: a' http://127.0.0.1:8787  (or 8788, which is another isolate)"
+	examples/worker/run.sh

@@ -14,6 +14,7 @@ debian() {
     echo "$1 is missing: install it, and run this again" >&2
     exit 1
   }
+  echo "Installing $2 with apt-get" >&2
   local as_root=()
   if ((EUID != 0)); then as_root=(sudo); fi
   "${as_root[@]}" apt-get update -qq
@@ -24,12 +25,15 @@ debian() {
 crate() {
   [[ $("$1" --version 2>/dev/null) == *" $3"* ]] && return
   PATH=$tools/bin:$PATH
-  [[ $("$1" --version 2>/dev/null) == *" $3"* ]] || (cd / && cargo install -q --locked --debug --root "$tools" "$2@$3")
+  [[ $("$1" --version 2>/dev/null) == *" $3"* ]] && return
+  echo "Building $2 into $tools, which takes a minute or two" >&2
+  (cd / && cargo install -q --locked --debug --root "$tools" "$2@$3")
 }
 
 while [ "$1" != -- ]; do
   case $1 in
     qemu) debian qemu-system-arm qemu-system-arm ;;
+    chromium) debian chromium chromium ;;
     defmt-print) crate defmt-print defmt-print 1.2.0 ;;
     *) echo "there is no set-up for $1" >&2 && exit 1 ;;
   esac

@@ -1,0 +1,95 @@
+// The package in each place where it should just work.
+
+import assert from "node:assert/strict";
+import { readFileSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { test } from "node:test";
+import * as vite from "vite";
+import * as imported from "weir-js";
+import { eventually, openChromium, run, runModule, start } from "./support.mjs";
+
+test("require and import give the one installed copy", () => {
+  const require = createRequire(import.meta.url);
+  assert.ok(require.resolve("weir-js").startsWith(process.cwd()));
+  assert.deepEqual({ ...require("weir-js") }, { ...imported });
+  assert.equal(typeof require("weir-js/node").monitor, "function");
+});
+
+test("its types hold under tsc --strict, in both module systems", async () => {
+  const source = readFileSync("tests/js/types.ts");
+  for (const file of ["types.mts", "types.cts"]) writeFileSync(file, source);
+  for (const module of ["node16", "preserve"]) {
+    await run("tsc", "--strict", "--noEmit", "--module", module, "--types", "node", "types.mts", "types.cts");
+  }
+});
+
+test("the manual's examples run", async () => {
+  for (const page of ["README.md", "docs/javascript.md"]) {
+    const examples = [...readFileSync(page, "utf8").matchAll(/```js\n(.*?)```/gs)];
+    assert.ok(examples.length > 0);
+    for (const [, source] of examples) await runModule(source);
+  }
+});
+
+test("a page works in Chromium, built by Vite and from its dev server", async (context) => {
+  const settings = { root: "tests/js/page", logLevel: "error" };
+  const address = { host: "127.0.0.1", port: 0 };
+  await vite.build(settings);
+  const built = await vite.preview({ ...settings, preview: address });
+  const dev = await (await vite.createServer({ ...settings, server: address })).listen();
+  context.after(() => Promise.all([built.close(), dev.close()]));
+
+  const page = await (await openChromium(context)).newPage();
+  page.on("pageerror", (error) => context.diagnostic(error.message));
+  for (const server of [built, dev]) {
+    await page.goto(server.resolvedUrls.local[0]);
+    await page.getByText("true true false TimeoutError").waitFor();
+  }
+});
+
+async function startWorkerd(context, command, parameters, sockets) {
+  const program = start(context, command, [...parameters, "--control-fd=3"]);
+  const urls = [];
+  for (const socket of sockets) {
+    urls.push(`http://127.0.0.1:${(await program.printed(new RegExp(`"socket":"${socket}","port":(\\d+)`)))[1]}`);
+  }
+  return { program, urls };
+}
+
+test("in workerd, module-level guards wait, queue across requests, time out and outlive dropped work", async (context) => {
+  const { urls } = await startWorkerd(context, "workerd", ["serve", "tests/js/workerd/workerd.capnp"], ["main"]);
+  const ask = async (path) => (await fetch(urls[0] + path)).json();
+  assert.ok((await ask("/paced")) >= 200);
+  assert.deepEqual(await Promise.all(Array.from({ length: 15 }, () => ask("/queued"))), Array(15).fill(1));
+  assert.equal((await fetch(`${urls[0]}/late`)).status, 504);
+  assert.equal(await ask("/abandon"), true);
+  await eventually(() => ask("/abandon"));
+});
+
+test("the example Worker's quota holds across isolates and a restart", async (context) => {
+  const sockets = ["first", "second"];
+  const addresses = sockets.map((socket) => `--socket-addr=${socket}=127.0.0.1:0`);
+  const spend = async (url, key) => (await fetch(url, { headers: key ? { "x-api-key": key } : {} })).status;
+  // A day's quota would be renewed in the middle of the test.
+  await eventually(() => (Date.now() + 30_000) % 86_400_000 > 31_000, 40_000);
+
+  const statuses = [];
+  for (const _ of ["before", "after"]) {
+    const { program, urls } = await startWorkerd(context, "examples/worker/run.sh", addresses, sockets);
+    for (const url of [...urls, ...urls]) statuses.push(await spend(url, "a"));
+    assert.deepEqual([await spend(urls[0], "b"), await spend(urls[1])], [200, 403]);
+    await program.stop();
+  }
+  assert.deepEqual(statuses, [200, 200, 200, 200, 200, 429, 429, 429]);
+});
+
+test("the Express example estimates while its upstream is down, limits, and recovers", async (context) => {
+  const program = start(context, "tsx", ["examples/node/server.ts"], { env: { ...process.env, PORT: "0" } });
+  const [url] = await program.printed(/http:\/\/127\.0\.0\.1:\d+/);
+  const responses = await Promise.all(Array.from({ length: 40 }, () => fetch(`${url}/prices`)));
+  assert.deepEqual(new Set(responses.map(({ status }) => status)), new Set([200, 429]));
+  assert.deepEqual(await responses.find(({ ok }) => ok).json(), { tea: 240, estimated: true });
+  await program.printed(/state: 'open'/);
+  await eventually(async () => (await (await fetch(`${url}/prices`)).text()) === '{"tea":250}');
+  assert.match(await (await fetch(`${url}/metrics`)).text(), /weir_breaker_state\{resource="upstream"\} 0/);
+});

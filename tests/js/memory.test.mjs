@@ -1,0 +1,54 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { runModule } from "./support.mjs";
+
+/** How many megabytes the heap and wasm's memory grow by, from after the first round to after the last. */
+async function growth(rounds, setUp, round) {
+  const printed = await runModule(
+    `import { setTimeout } from "node:timers/promises";
+    import { guard, tokenBucket } from "weir-js";
+    ${setUp}
+    const sizes = [];
+    for (let round = 0; round < ${rounds}; round++) {
+      await (async () => { ${round} })();
+      for (const _ of [1, 2]) { gc(); await setTimeout(1); }
+      const { heapUsed, external } = process.memoryUsage();
+      sizes.push(heapUsed + external);
+    }
+    console.log((sizes.at(-1) - sizes[1]) / 1e6);`,
+    "--expose-gc",
+  );
+  return Number(printed);
+}
+
+test("ten million calls leave memory flat", async () => {
+  const setUp = `
+    const keyed = tokenBucket({ rate: "1000/s", key: "key" });
+    const breaker = guard({ breaker: {} });
+    const stack = guard({ bulkhead: { max_concurrent: 2 }, timeout: "1s", limits: [{ rate: "1000000/s", key: "key" }] });`;
+  const round = `
+    for (let call = 0; call < 700_000; call++) keyed.tryAcquire(round + "-" + call);
+    for (let call = 0; call < 250_000; call++) await breaker.run(() => call);
+    for (let call = 0; call < 25_000; call++) await stack.run(() => call, { key: "k" + call });
+    for (let call = 0; call < 25_000; call++) (await stack.acquire()).release();`;
+  assert.ok((await growth(10, setUp, round)) < 2);
+});
+
+test("100,000 dropped guards leave memory flat", async () => {
+  const round = `
+    for (let made = 0; made < 2000; made++) {
+      const dropped = guard({ breaker: {}, bulkhead: { max_concurrent: 1 }, limits: [{ rate: "1/s" }] });
+      dropped.rules.onChange(() => dropped);
+      await dropped.run(() => {});
+    }`;
+  assert.ok((await growth(50, "", round)) < 2);
+});
+
+test("work that never settles leaves memory flat", async () => {
+  const setUp = `const timed = guard({ timeout: "1ms" }), open = guard({ limits: [{ rate: "1000000/s" }] });`;
+  const round = `
+    const never = () => new Promise(() => {});
+    for (let call = 0; call < 2000; call++) open.run(never);
+    await Promise.allSettled(Array.from({ length: 2000 }, () => timed.run(never)));`;
+  assert.ok((await growth(20, setUp, round)) < 4);
+});

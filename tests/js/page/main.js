@@ -1,0 +1,10 @@
+import { guard, tokenBucket } from "weir-js";
+
+const bucket = tokenBucket({ rate: "2/h" });
+const timed = guard({ timeout: "10ms", fallback: (error) => error.name });
+const results = [bucket.tryAcquire(), bucket.tryAcquire(), bucket.tryAcquire()];
+timed
+  .run(() => new Promise(() => {}))
+  .then((result) => {
+    document.body.textContent = [...results, result].join(" ");
+  });

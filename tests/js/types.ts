@@ -1,0 +1,31 @@
+import express, { type Request } from "express";
+import { type Context, Hono } from "hono";
+import { expressMiddleware, guard, guardedFetch, honoMiddleware, loadRules, RefusedError, tokenBucket } from "weir-js";
+import { monitor } from "weir-js/node";
+
+export async function use(): Promise<unknown[]> {
+  const plain: number = await guard({ timeout: "2s" }).run(async ({ signal }) => Number(signal.aborted));
+  const either: number | string = await guard({ fallback: () => "cached" }).run(() => 1);
+  // @ts-expect-error A fallback's type is part of the result.
+  const narrow: number = await guard({ fallback: async () => "cached" }).run(() => 1);
+  const response: Response = await guardedFetch(guard({ retry: { attempts: 2 } }))("http://localhost");
+  guard({ is_bad_result: (result: Response) => !result.ok, fallback: { status: 200, body: "[]" } });
+
+  const decision = tokenBucket({ rate: "1/s", key: "key" }).decide("alice");
+  const reason: string = decision.admitted ? "" : decision.reason;
+  // @ts-expect-error A duration has a unit.
+  guard({ timeout: 2000 });
+  // @ts-expect-error Names are spelt as in the rule file.
+  guard({ bulkhead: { maxConcurrent: 1 } });
+  // @ts-expect-error A limiter needs a rate.
+  tokenBucket({ burst: 1 });
+
+  const rules = loadRules({ resources: { api: { limits: [{ algorithm: "sliding_log", rate: "5/min" }] } } });
+  monitor(rules);
+  express().use(
+    expressMiddleware(rules),
+    expressMiddleware(rules, { key: (request: Request) => request.get("x-user") }),
+  );
+  new Hono().use(honoMiddleware(rules), honoMiddleware(rules, { ip: (c: Context) => c.req.header("x-real-ip") }));
+  return [plain, either, narrow, response, reason, new RefusedError("shed").retryAfterMs];
+}

@@ -1,0 +1,71 @@
+// Makes dist/weir-js.tgz from the compiled wasm module, whose path is the argument. `make dist` runs it.
+
+import { execFileSync } from "node:child_process";
+import { copyFileSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { resolve } from "node:path";
+import { gzipSync } from "node:zlib";
+import { type BuildOptions, build } from "esbuild";
+import { compile } from "json-schema-to-typescript";
+
+const BUDGET = 100_000;
+const PACKAGE = "build/package";
+
+const module = resolve(process.argv[2] ?? "");
+process.chdir(import.meta.dirname);
+const run = (...command: [string, ...string[]]): string =>
+  execFileSync(command[0], command.slice(1), { encoding: "utf8", stdio: ["ignore", "pipe", "inherit"] });
+
+rmSync("build", { recursive: true, force: true });
+mkdirSync(PACKAGE, { recursive: true });
+run("cargo", "run", "-q", "--locked", "-p", "weir-bindgen", "--", module, "build");
+run(
+  "wasm-opt",
+  "-Oz",
+  "--one-caller-inline-max-function-size=10",
+  "--strip-target-features",
+  "--converge",
+  "--strip-producers",
+  "--strip-debug",
+  "build/weir_bg.wasm",
+  "-o",
+  `${PACKAGE}/weir.wasm`,
+);
+
+const schema = JSON.parse(readFileSync("../../docs/rules.schema.json", "utf8"));
+writeFileSync(
+  "build/rule-file.ts",
+  await compile({ ...schema, title: "RuleFile" }, "RuleFile", { ignoreMinAndMaxItems: true }),
+);
+execFileSync("tsc", ["-p", "."], { stdio: "inherit" });
+
+const bundle = (entry: string, file: string, options: BuildOptions) =>
+  build({
+    entryPoints: [`ts/${entry}`],
+    outfile: `${PACKAGE}/${file}`,
+    absWorkingDir: import.meta.dirname,
+    bundle: true,
+    minify: true,
+    target: "es2022",
+    ...options,
+  });
+await bundle("entry/node.ts", "node.cjs", { platform: "node" });
+await bundle("entry/browser.ts", "browser.mjs", { format: "esm" });
+await bundle("entry/workerd.ts", "workerd.mjs", { format: "esm", external: ["./weir.wasm"] });
+await bundle("monitor.ts", "monitor.cjs", { platform: "node" });
+const names = Object.keys(createRequire(import.meta.url)(resolve(PACKAGE, "node.cjs")));
+writeFileSync(`${PACKAGE}/node.mjs`, `import weir from "./node.cjs";\nexport const { ${names.join(", ")} } = weir;\n`);
+writeFileSync(`${PACKAGE}/index.d.mts`, `export * from "./types/ts/index.js";\n`);
+
+copyFileSync("package.json", `${PACKAGE}/package.json`);
+copyFileSync("../../docs/javascript.md", `${PACKAGE}/README.md`);
+for (const licence of ["LICENSE-MIT", "LICENSE-APACHE"]) copyFileSync(`../../${licence}`, `${PACKAGE}/${licence}`);
+
+const gzipped = (file: string): number => gzipSync(readFileSync(`${PACKAGE}/${file}`), { level: 9 }).length;
+const [wasm, script] = [gzipped("weir.wasm"), Math.max(...["node.cjs", "browser.mjs", "workerd.mjs"].map(gzipped))];
+console.log(`weir-js, gzipped: ${wasm} bytes of wasm + ${script} of script = ${wasm + script}, of ${BUDGET} allowed`);
+if (wasm + script > BUDGET) process.exitCode = 1;
+
+mkdirSync("../../dist", { recursive: true });
+const packed = run("npm", "pack", "--silent", `./${PACKAGE}`, "--pack-destination", "build").trim();
+renameSync(`build/${packed}`, "../../dist/weir-js.tgz");

@@ -1,0 +1,79 @@
+//! Switches, gauges, statistics and events.
+
+use wasm_bindgen::prelude::wasm_bindgen;
+use weir_core::{Change, Event, Policy, ResourceId};
+use weir_rules::quoted;
+use weir_rules::{gauge_reading, suggestion};
+
+use crate::convert::{PRIORITIES, array, instant};
+use crate::{Native, fault};
+
+impl Native {
+    pub(crate) fn resource(&self, name: &str) -> Result<ResourceId, String> {
+        self.engine.resource(name).ok_or_else(|| {
+            let hint = suggestion(name, &mut self.rules.resources());
+            fault(false, "resource", &format!("the rules have no \"{name}\"{hint}"))
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_events(&mut self) -> bool {
+        while let Some(event) = self.engine.poll_event() {
+            self.events.push(event);
+        }
+        !self.events.is_empty()
+    }
+
+    /// A waiter's turn is its flight's number. The rest are as `Change` in `ts/types.ts`.
+    fn describe(&self, event: &Event) -> String {
+        let change = match event.change() {
+            Change::Turn(number) => return number.to_string(),
+            Change::Breaker(state) => format!(r#""breaker","state":"{}""#, state.name()),
+            Change::ShedBelow(priority) => format!(r#""shed","below":"{}""#, priority.name()),
+            Change::Switched => r#""switch""#.into(),
+            _ => r#""reload""#.into(),
+        };
+        let is_named =
+            |name: &&str| event.resource().is_some() && self.engine.resource(name) == event.resource();
+        match self.rules.resources().find(is_named) {
+            Some(name) => format!(r#"{{"type":{change},"resource":{}}}"#, quoted(name)),
+            None => format!(r#"{{"type":{change}}}"#),
+        }
+    }
+}
+
+#[wasm_bindgen]
+impl Native {
+    pub fn take_events(&mut self) -> String {
+        self.has_events();
+        let events = std::mem::take(&mut self.events);
+        array(&mut events.iter().map(|event| self.describe(event)))
+    }
+
+    /// Admits the calls from this priority up. One past the highest admits none.
+    pub fn switch(&mut self, now: f64, resource: Option<String>, floor: usize) -> Result<(), String> {
+        let resource = resource.map(|name| self.resource(&name)).transpose()?;
+        self.engine.switch(instant(now), resource, |switch| match PRIORITIES.get(floor) {
+            Some(priority) => switch.shed_below(*priority),
+            None => switch.switch_off(),
+        });
+        Ok(())
+    }
+
+    pub fn force_breaker(&mut self, now: f64, resource: &str, open: Option<bool>) -> Result<(), String> {
+        let is_there = self.engine.force_breaker(instant(now), self.resource(resource)?, open);
+        if is_there {
+            Ok(())
+        } else {
+            Err(fault(false, "resource", &format!("\"{resource}\" has no breaker")))
+        }
+    }
+
+    pub fn set_gauge(&mut self, now: f64, name: &str, reading: f64) -> bool {
+        self.engine.set_gauge(instant(now), name, gauge_reading(reading))
+    }
+
+    pub fn stats(&mut self, now: f64) -> String {
+        self.rules.statistics(&mut self.engine, instant(now))
+    }
+}

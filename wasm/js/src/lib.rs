@@ -1,0 +1,146 @@
+//! The wasm side of the npm package. It converts types and keeps each call's state; `ts/` is its only caller.
+//!
+//! Times and durations cross as milliseconds, and whatever is not on a hot path crosses as JSON.
+
+#![forbid(unsafe_code)]
+#![allow(missing_docs, missing_debug_implementations)]
+
+mod control;
+mod convert;
+mod flight;
+mod http;
+mod limiter;
+mod plainly;
+mod tape;
+
+use std::hint::black_box;
+use std::rc::Rc;
+
+use wasm_bindgen::prelude::wasm_bindgen;
+use weir_core::internal::saved_at;
+use weir_core::{Call, Duration, Event, Persist, ResourceId};
+use weir_rules::{Engine, Feature, Host, Problem, Rules};
+
+use crate::convert::instant;
+use crate::flight::Flights;
+use crate::tape::Tape;
+
+/// A quarter the size of the standard allocator.
+#[cfg(target_family = "wasm")]
+#[global_allocator]
+static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
+
+/// How long a slot outlives a call that has vanished, as a dropped Workers request does.
+const LEASE: Duration = Duration::from_secs(60);
+
+/// A resource as JavaScript names it. It outlives reloads.
+struct Handle {
+    name: String,
+    /// `None` once a reload has dropped it.
+    resource: Option<ResourceId>,
+    renews_slots: bool,
+}
+
+impl Handle {
+    fn call(&self) -> Call<'static> {
+        self.resource.map_or(Call::unmatched(), Call::to)
+    }
+}
+
+/// An engine, and the calls in it.
+#[wasm_bindgen]
+pub struct Native {
+    rules: Rc<Rules>,
+    host: Host,
+    engine: Engine,
+    handles: Vec<Handle>,
+    flights: Flights,
+    events: Vec<Event>,
+}
+
+/// What `checked` in `ts/native.ts` makes a `TypeError` or a `RangeError` of.
+fn fault(is_wrong_kind: bool, path: &str, message: &str) -> String {
+    let (kind, colon) = (if is_wrong_kind { "T" } else { "R" }, if path.is_empty() { "" } else { ": " });
+    format!("{kind}{path}{colon}{message}")
+}
+
+/// Running out of memory would trap the instance, and so end every other guard in the program too.
+fn ensure_room(bytes: u64) -> Result<(), String> {
+    let mut probe = Vec::<u8>::new();
+    let has_room =
+        usize::try_from(bytes + (1 << 20)).is_ok_and(|bytes| probe.try_reserve_exact(bytes).is_ok());
+    black_box(probe);
+    if has_room { Ok(()) } else { Err(fault(false, "", "WebAssembly has no memory left for this")) }
+}
+
+fn read_rules(tape: &Tape) -> Result<Rc<Rules>, String> {
+    let describe = |problem: Problem| fault(problem.is_wrong_kind(), problem.path(), problem.message());
+    let rules = Rules::from_parser(tape, |_| String::new()).map_err(describe)?;
+    if let Some(path) = rules.first_to_need(Feature::Properties) {
+        return Err(fault(false, path, "only Envoy has properties"));
+    }
+    if let Some(path) = rules.first_to_need(Feature::Cluster) {
+        return Err(fault(false, path, "this host cannot share a limit with a cluster"));
+    }
+    ensure_room(rules.state_bytes() * 2)?;
+    Ok(Rc::new(rules))
+}
+
+#[wasm_bindgen]
+impl Native {
+    #[wasm_bindgen(constructor)]
+    pub fn new(tape: &Tape, seed: u64) -> Result<Self, String> {
+        let rules = read_rules(tape)?;
+        let host = Host::new(seed).clock_zero_at(Duration::ZERO).leasing_for(LEASE);
+        let engine = rules.engine(&host);
+        Ok(Self { rules, host, engine, handles: Vec::new(), flights: Flights::default(), events: Vec::new() })
+    }
+
+    pub fn reload(&mut self, now: f64, tape: &Tape) -> Result<(), String> {
+        self.rules = read_rules(tape)?;
+        self.rules.reload(&mut self.engine, instant(now), &self.host);
+        for handle in std::mem::take(&mut self.handles) {
+            self.add_handle(handle.name);
+        }
+        Ok(())
+    }
+
+    /// The number by which calls name this resource.
+    pub fn handle(&mut self, name: String) -> Result<usize, String> {
+        self.resource(&name)?;
+        let known = self.handles.iter().position(|handle| handle.name == name);
+        Ok(known.unwrap_or_else(|| self.add_handle(name)))
+    }
+
+    fn add_handle(&mut self, name: String) -> usize {
+        let resource = self.engine.resource(&name);
+        let renews_slots = self.rules.renews_slots(self.position(&name));
+        self.handles.push(Handle { name, resource, renews_slots });
+        self.handles.len() - 1
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        self.rules.resources().position(|known| known == name)
+    }
+
+    pub fn save(&self, now: f64) -> Result<Vec<u8>, String> {
+        ensure_room(self.engine.saved_len() as u64)?;
+        let mut bytes = vec![0; self.engine.saved_len()];
+        _ = self.engine.save(instant(now), &mut bytes);
+        Ok(bytes)
+    }
+
+    /// The clock is Unix time, so the bytes themselves say how long ago they were saved.
+    pub fn restore(&mut self, now: f64, bytes: &[u8]) -> Result<(), String> {
+        let elapsed = instant(now) - saved_at(bytes).unwrap_or_default();
+        self.engine
+            .restore(instant(now), elapsed, bytes)
+            .map_err(|error| fault(false, "state", &error.to_string()))
+    }
+}
+
+/// Throws unless an argument of this size can be copied in.
+#[wasm_bindgen]
+pub fn make_room(bytes: f64) -> Result<(), String> {
+    ensure_room((bytes as u32).into())
+}

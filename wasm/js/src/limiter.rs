@@ -1,0 +1,63 @@
+//! The synchronous calls of a limiter on its own, whose rules are one resource with one limit.
+
+use wasm_bindgen::prelude::wasm_bindgen;
+use weir_core::{Call, Duration, Guard, Key, Reason, Rejection};
+
+use crate::Native;
+use crate::convert::{instant, keyed, millis, weighed, with_key};
+
+impl Native {
+    fn only_call(&self) -> Call<'static> {
+        self.handles.first().map_or(Call::new(), crate::Handle::call)
+    }
+
+    #[inline]
+    pub fn spend(&mut self, now: f64, key: i32, cost: u32, priority: i32) -> bool {
+        let is_admitted = with_key(
+            key,
+            #[inline(always)]
+            |key| self.engine.spend_plainly(instant(now), key.map(Key::Bytes), cost),
+        );
+        is_admitted.unwrap_or_else(|| self.admit_now(now, key, cost, priority).is_ok())
+    }
+
+    #[inline(never)]
+    fn admit_now(&mut self, now: f64, key: i32, cost: u32, priority: i32) -> Result<(), Rejection> {
+        let call = weighed(self.only_call(), cost, priority).max_wait(Duration::ZERO);
+        let mut claim = weir_core::internal::Claim::EMPTY;
+        with_key(key, |key| self.engine.holding(&mut claim).admit(instant(now), &keyed(call, key)).map(drop))
+    }
+}
+
+#[wasm_bindgen]
+impl Native {
+    /// The usage, and then for a refusal its reason's position (see [`reason_name`]) and its retry time.
+    pub fn decide(&mut self, now: f64, key: i32, cost: u32, priority: i32) -> Vec<f64> {
+        let verdict = self.admit_now(now, key, cost, priority);
+        let mut figures = self.usage(now, key);
+        if let Err(rejection) = verdict {
+            figures.push(f64::from(rejection.reason() as u8));
+            figures.extend(rejection.retry_after().map(millis));
+        }
+        figures
+    }
+
+    /// The limit, what is left of it, and the time until it is whole. A call that skips the limit has none.
+    pub fn usage(&mut self, now: f64, key: i32) -> Vec<f64> {
+        let call = self.only_call();
+        match with_key(key, |key| self.engine.usage(instant(now), &keyed(call, key), 0)) {
+            Some(usage) => vec![usage.limit().into(), usage.remaining().into(), millis(usage.reset_after())],
+            None => vec![f64::INFINITY, f64::INFINITY, 0.0],
+        }
+    }
+
+    pub fn charge(&mut self, now: f64, key: i32, cost: u32) {
+        let call = self.only_call().cost(cost);
+        with_key(key, |key| self.engine.charge(instant(now), &keyed(call, key)));
+    }
+}
+
+#[wasm_bindgen]
+pub fn reason_name(position: usize) -> String {
+    Reason::REFUSALS.get(position).map_or("", |reason| reason.name()).into()
+}

@@ -1,0 +1,83 @@
+//! Rules that JavaScript has already parsed, as a serde parser. A JSON parser in wasm would cost 7 KB.
+
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
+use serde::{Deserializer, forward_to_deserialize_any};
+use wasm_bindgen::prelude::wasm_bindgen;
+
+#[wasm_bindgen]
+extern "C" {
+    /// See `ts/tape.ts`.
+    pub type Tape;
+
+    #[wasm_bindgen(method, js_name = next)]
+    fn number(this: &Tape) -> f64;
+
+    #[wasm_bindgen(method, js_name = next)]
+    fn text(this: &Tape) -> String;
+}
+
+/// The loader keeps the cause itself.
+#[derive(Debug)]
+pub struct Stopped;
+
+impl fmt::Display for Stopped {
+    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Ok(())
+    }
+}
+
+impl std::error::Error for Stopped {}
+
+impl Error for Stopped {
+    fn custom<T>(_: T) -> Self {
+        Self
+    }
+}
+
+impl<'de> Deserializer<'de> for &Tape {
+    type Error = Stopped;
+
+    /// The numbers are those of `Kind` in `ts/tape.ts`.
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Stopped> {
+        match self.number() as u8 {
+            1 => visitor.visit_bool(self.number() != 0.0),
+            2 => visitor.visit_f64(self.number()),
+            3 => visitor.visit_str(&self.text()),
+            4 => visitor.visit_seq(Parts(self, self.number() as usize)),
+            5 => visitor.visit_map(Parts(self, self.number() as usize)),
+            _ => visitor.visit_unit(),
+        }
+    }
+
+    forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct
+        newtype_struct seq tuple tuple_struct map struct enum identifier ignored_any
+    }
+}
+
+/// How many of a list's items, or of a mapping's entries, are still to come.
+struct Parts<'a>(&'a Tape, usize);
+
+impl<'de> SeqAccess<'de> for Parts<'_> {
+    type Error = Stopped;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Stopped> {
+        let Some(left) = self.1.checked_sub(1) else { return Ok(None) };
+        self.1 = left;
+        seed.deserialize(self.0).map(Some)
+    }
+}
+
+impl<'de> MapAccess<'de> for Parts<'_> {
+    type Error = Stopped;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Stopped> {
+        self.next_element_seed(seed)
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Stopped> {
+        seed.deserialize(self.0)
+    }
+}

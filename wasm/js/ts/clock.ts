@@ -1,0 +1,25 @@
+/** A source of time, to put in place of the system's in a test. */
+export interface Clock {
+  /** Milliseconds, to the microsecond. Fixed windows are aligned to its zero. */
+  now(): number;
+  /** Calls back after this many milliseconds, which need not be whole. */
+  setTimeout(callback: () => void, ms: number): unknown;
+  clearTimeout(timer: unknown): void;
+}
+
+/** @internal Unix time that never steps, so that windows follow UTC and saved state knows its age. */
+export function systemClock(): Clock {
+  // Looking up the global costs as much as a decision.
+  const source = performance;
+  const origin = source.timeOrigin;
+  return {
+    now: () => origin + source.now(),
+    setTimeout: (callback, ms) => setTimeout(callback, Math.ceil(ms)),
+    clearTimeout: (timer) => clearTimeout(timer as number),
+  };
+}
+
+/** @internal A longer timer would fire at once, so whoever is woken early must sleep again. */
+export function startTimer(clock: Clock, callback: () => void, ms: number): unknown {
+  return ms === Infinity ? undefined : clock.setTimeout(callback, Math.min(ms, 2 ** 31 - 1));
+}

@@ -1,0 +1,87 @@
+import { checkCount, checkType } from "./check.js";
+import { type Clock, systemClock } from "./clock.js";
+import { checked, make_room, Native } from "./native.js";
+import { type Tape, tapeOf, tapeOfJson } from "./tape.js";
+import type { Change, HostOptions } from "./types.js";
+
+function randomSeed(): bigint {
+  const halves = new Uint32Array(2);
+  try {
+    crypto.getRandomValues(halves);
+  } catch {
+    // Workers forbids that while a module loads.
+    halves.set([Math.random() * 2 ** 32, Math.random() * 2 ** 32]);
+  }
+  return new BigUint64Array(halves.buffer)[0] as bigint;
+}
+
+/** One engine in wasm, with what only JavaScript can hold: its clock, its waiters and its listeners. */
+export class Engine {
+  readonly native: Native;
+  readonly clock: Clock;
+  #waiters: Map<number, () => void> | undefined;
+  #listeners: Set<(change: Change) => void> | undefined;
+
+  /** For `wrapping`, see `checked`. */
+  constructor(file: object | string, { clock = systemClock(), seed }: HostOptions, wrapping?: string) {
+    for (const method of ["now", "setTimeout", "clearTimeout"] as const) {
+      checkType(`clock.${method}`, clock?.[method], "function");
+    }
+    const bits = seed === undefined ? randomSeed() : BigInt(checkCount("seed", seed));
+    this.clock = clock;
+    this.native = checked(() => new Native(read(file), bits), wrapping);
+  }
+
+  /** What wakes each waiting flight, by its number. */
+  get waiters(): Map<number, () => void> {
+    this.#waiters ??= new Map();
+    return this.#waiters;
+  }
+
+  /** Makes a call that may be refused, or may cause events. */
+  control<T>(call: (native: Native, now: number) => T, wrapping?: string): T {
+    const now = this.clock.now();
+    const result = checked(() => call(this.native, now), wrapping);
+    this.takeEvents();
+    return result;
+  }
+
+  reload(file: object | string, wrapping?: string): void {
+    this.control((native, now) => native.reload(now, read(file)), wrapping);
+  }
+
+  save(): Uint8Array {
+    return this.control((native, now) => native.save(now));
+  }
+
+  restore(state: Uint8Array): void {
+    if (!ArrayBuffer.isView(state)) throw new TypeError("state: expected a Uint8Array");
+    this.control((native, now) => {
+      make_room(state.byteLength);
+      native.restore(now, new Uint8Array(state.buffer, state.byteOffset, state.byteLength));
+    });
+  }
+
+  listen(listener: (change: Change) => void): () => void {
+    checkType("listener", listener, "function");
+    this.#listeners ??= new Set();
+    this.#listeners.add(listener);
+    return () => void this.#listeners?.delete(listener);
+  }
+
+  takeEvents(): void {
+    for (const event of JSON.parse(this.native.take_events()) as (number | Change)[]) {
+      if (typeof event === "number") {
+        this.#waiters?.get(event)?.();
+        continue;
+      }
+      if (event.type === "reload") for (const wake of this.#waiters?.values() ?? []) wake();
+      // Later, so that a listener that throws or calls back cannot upset the call that caused this.
+      for (const listener of this.#listeners ?? []) queueMicrotask(() => listener(event));
+    }
+  }
+}
+
+function read(file: object | string): Tape {
+  return typeof file === "string" ? tapeOfJson(file) : tapeOf(file);
+}

@@ -1,0 +1,223 @@
+// One call's passage through an engine. Wasm says what comes next, and this does the sleeping.
+
+import { offAbort, onAbort } from "./abort.js";
+import type { Call } from "./call.js";
+import { checkCount } from "./check.js";
+import { startTimer } from "./clock.js";
+import type { Engine } from "./engine.js";
+import { RefusedError, TimeoutError } from "./errors.js";
+import { reasonAt, writeKey } from "./native.js";
+
+/** As in `src/flight.rs`. */
+export enum Next {
+  Wait,
+  Call,
+  Watch,
+  Done,
+  Refused,
+  Failed,
+  TimedOut,
+  Denied,
+}
+
+/** As in `src/convert.rs`. */
+export enum Ending {
+  Success,
+  Failure,
+  Ignored,
+  Cancelled,
+}
+
+const HAS_EVENTS = 8;
+const NUMBER_SHIFT = 4;
+/** Tracking a flight costs more than the flight, so it begins only once this many are out. */
+const CROWD = 1024;
+
+/** Ends the flights that nothing can end any more: work that never settles, and requests that Workers dropped. */
+const vanished = globalThis.FinalizationRegistry
+  ? new FinalizationRegistry<[Engine, number]>(([engine, number]) => {
+      engine.native.end(engine.clock.now(), number, Ending.Ignored);
+      engine.takeEvents();
+    })
+  : undefined;
+
+export class Flight {
+  declare readonly engine: Engine;
+  declare readonly number: number;
+  declare readonly signal: AbortSignal | undefined;
+  declare next: Next;
+  /** When `next` was decided. */
+  declare private now: number;
+  declare private isTracked: boolean;
+  declare private unwatch: (() => void) | undefined;
+
+  constructor(engine: Engine, now: number, answer: number, signal: AbortSignal | undefined) {
+    this.engine = engine;
+    this.number = answer >>> NUMBER_SHIFT;
+    this.signal = signal;
+    this.next = answer & (HAS_EVENTS - 1);
+    this.now = now;
+    this.isTracked = false;
+    this.unwatch = undefined;
+    if (this.number >= CROWD) this.track();
+    if (answer & HAS_EVENTS) engine.takeEvents();
+  }
+
+  static begin(engine: Engine, handle: number, call: Call, now = engine.clock.now()): Flight {
+    const { cost, priority, signal, maxWait, waitsOutRefusals } = call;
+    if (signal?.aborted) throw signal.reason;
+    const answer = engine.native.begin(now, handle, writeKey(call.key), cost, priority, maxWait, waitsOutRefusals);
+    return new Flight(engine, now, answer, signal);
+  }
+
+  get isAdmitted(): boolean {
+    return this.next === Next.Call || this.next === Next.Watch;
+  }
+
+  get hasDeadline(): boolean {
+    return this.next === Next.Watch && this.engine.native.has_deadline(this.number);
+  }
+
+  private track(): void {
+    if (!this.isTracked) vanished?.register(this, [this.engine, this.number], this);
+    this.isTracked = true;
+  }
+
+  private readClock(): number {
+    this.now = this.engine.clock.now();
+    return this.now;
+  }
+
+  private follow(answer: number): void {
+    this.next = answer & (HAS_EVENTS - 1);
+    if (this.next === Next.Done && this.isTracked) vanished?.unregister(this);
+    if (answer & HAS_EVENTS) this.engine.takeEvents();
+  }
+
+  step(): void {
+    this.follow(this.engine.native.step(this.readClock(), this.number));
+  }
+
+  /** Sleeps through queues, delays and pauses, until the call is admitted or refused. An abort ends the flight. */
+  async wait(): Promise<void> {
+    const { engine, number, signal } = this;
+    while (this.next === Next.Wait) {
+      let wake = (): void => {};
+      const woken = new Promise<void>((resolve) => {
+        wake = resolve;
+      });
+      // Waking only resolves a promise. In Workers it may be done by another request, which cannot touch our timer.
+      const timer = startTimer(engine.clock, wake, engine.native.delay(this.now, number));
+      engine.waiters.set(number, wake);
+      if (signal) onAbort(signal, wake);
+      if (!signal?.aborted) await woken;
+
+      if (timer !== undefined) engine.clock.clearTimeout(timer);
+      engine.waiters.delete(number);
+      if (signal) offAbort(signal, wake);
+      if (signal?.aborted) {
+        this.end(Ending.Cancelled);
+        throw signal.reason;
+      }
+      this.step();
+    }
+  }
+
+  /**
+   * Keeps an admitted call's slots from expiring, and interrupts it at its deadline. An abort ends the flight,
+   * and interrupts it too.
+   */
+  watch(interrupt: (reason: unknown) => void): void {
+    const { engine, number, signal } = this;
+    let timer: unknown;
+    const sleep = (): void => {
+      const delay = engine.native.delay(this.now, number);
+      if (delay > 0) {
+        timer = startTimer(engine.clock, check, delay);
+        // Only a deadline is worth keeping Node open for.
+        if (!engine.native.has_deadline(number)) (timer as { unref?(): void } | undefined)?.unref?.();
+        return;
+      }
+      this.stopWatching();
+      interrupt(new TimeoutError());
+    };
+    const check = (): void => {
+      engine.native.renew(this.readClock(), number);
+      sleep();
+    };
+    const abort = (): void => {
+      this.end(Ending.Cancelled);
+      interrupt(signal?.reason);
+    };
+
+    this.stopWatching();
+    this.unwatch = () => {
+      if (timer !== undefined) engine.clock.clearTimeout(timer);
+      if (signal) offAbort(signal, abort);
+    };
+    if (signal) onAbort(signal, abort);
+    if (signal?.aborted) abort();
+    else sleep();
+  }
+
+  stopWatching(): void {
+    this.unwatch?.();
+    this.unwatch = undefined;
+  }
+
+  /** Reports how the call went. It keeps its slots, and no longer has a deadline. */
+  record(ending: Ending): void {
+    if (this.next !== Next.Done) this.follow(this.engine.native.record(this.readClock(), this.number, ending));
+  }
+
+  /** Reports a failure, after which there may be a retry. */
+  fail(isRetriable: boolean, retryAfterMs: number): void {
+    this.follow(this.engine.native.fail(this.readClock(), this.number, isRetriable, retryAfterMs));
+  }
+
+  /** Reports a timeout. The flight that is returned holds the work's slots. This one must `step` next. */
+  timeOut(isRetriable: boolean): Flight {
+    const now = this.readClock();
+    const number = this.engine.native.time_out(now, this.number, isRetriable);
+    const straggler = new Flight(this.engine, now, (number << NUMBER_SHIFT) | Next.Call, undefined);
+    straggler.track();
+    return straggler;
+  }
+
+  /** Gives back all that the flight holds. Only the first time counts. */
+  end(ending: Ending): void {
+    if (this.next === Next.Done) return;
+    this.stopWatching();
+    this.follow(this.engine.native.end(this.engine.clock.now(), this.number, ending));
+  }
+
+  /** Ends it, and counts a fallback. */
+  fallBack(): void {
+    this.follow(this.engine.native.fall_back(this.now, this.number));
+  }
+
+  /** The error for a flight that was not admitted. */
+  error(options?: { cause: unknown }): Error {
+    const [reason, retryAfterMs] = this.engine.native.refusal(this.number);
+    return reason === undefined ? new TimeoutError() : new RefusedError(reasonAt(reason), retryAfterMs, options);
+  }
+
+  /** Ends a flight that was not admitted, and throws. */
+  assertAdmitted(): void {
+    if (this.isAdmitted) return;
+    const error = this.error();
+    this.end(Ending.Ignored);
+    throw error;
+  }
+
+  /** A function that gives the call's real cost, once. It outlives the flight. */
+  settler(charged: number): (cost: number) => void {
+    const { native, clock } = this.engine;
+    let charges: BigUint64Array | undefined = native.charges(this.number);
+    return (cost) => {
+      checkCount("cost", cost);
+      if (charges) native.settle(clock.now(), charges, charged, cost);
+      charges = undefined;
+    };
+  }
+}

@@ -1,0 +1,89 @@
+import type { Attempt } from "./attempt.js";
+import { RUN_OPTIONS, readCall } from "./call.js";
+import { checkNames, checkType } from "./check.js";
+import type { Engine } from "./engine.js";
+import { Flight, Next } from "./flight.js";
+import { LastGood, type LastGoodOptions } from "./last-good.js";
+import { checked } from "./native.js";
+import { Permit } from "./permit.js";
+import type { Rules } from "./rules.js";
+import { type Judge, run } from "./run.js";
+import type { RunOptions } from "./types.js";
+
+/** The parts of a guard that a rule file cannot hold. A *failure* is a thrown error or a bad result. */
+export interface Hooks<Fallback = never> {
+  /** Whether an error counts against the other side. Any other goes straight to the caller. Default: all do. */
+  is_failure?(error: unknown): boolean;
+  /** Whether a result counts as a failure. If no retry does better and there is no fallback, it is returned. */
+  is_bad_result?(result: unknown): boolean;
+  /** Whether a failure may be retried. Default: all may. */
+  is_retriable?(failure: unknown): boolean;
+  /** The pause that the other side asked for with a failure. It holds for every call through the guard. */
+  retry_after_ms?(failure: unknown): number | undefined;
+  /** Answers with the last good result for the same key, before `fallback` is tried. */
+  last_good?: LastGoodOptions | undefined;
+  /** Answers for a call that failed, timed out or was refused, unless an access list refused it. */
+  fallback?: ((failure: unknown) => Fallback | PromiseLike<Fallback>) | undefined;
+}
+
+/** @internal */
+export const HOOKS = [
+  "is_failure",
+  "is_bad_result",
+  "is_retriable",
+  "retry_after_ms",
+  "fallback",
+  "last_good",
+] as const;
+
+const always = (): boolean => true;
+const never = (): undefined => undefined;
+
+/** One resource's policies. From the outside in: fallback, retry, breaker, bulkhead, limits and timeout. */
+export class Guard<Fallback = never> {
+  /** The rules that it is part of, with their switches, statistics, events and saved state. */
+  readonly rules: Rules;
+  /** Its resource's name. */
+  readonly name: string;
+  /** @internal */
+  readonly engine: Engine;
+  /** @internal */
+  readonly handle: number;
+  /** @internal */
+  readonly judge: Judge;
+
+  /** @internal */
+  constructor(rules: Rules, name: string, hooks: Hooks<Fallback>) {
+    checkType("name", name, "string");
+    checkNames(hooks, HOOKS);
+    for (const hook of HOOKS) {
+      if (hook !== "last_good" && hooks[hook] !== undefined) checkType(hook, hooks[hook], "function");
+    }
+    this.rules = rules;
+    this.name = name;
+    this.engine = rules.engine;
+    this.handle = checked(() => this.engine.native.handle(name));
+    this.judge = {
+      isFailure: hooks.is_failure ?? always,
+      isBadResult: hooks.is_bad_result,
+      isRetriable: hooks.is_retriable ?? always,
+      retryAfterMs: hooks.retry_after_ms ?? never,
+      fallback: hooks.fallback,
+      lastGood: hooks.last_good === undefined ? undefined : new LastGood(hooks.last_good, this.engine.clock),
+    };
+  }
+
+  /** Does the work under the guard. It rejects with the work's own error, a `RefusedError` or a `TimeoutError`. */
+  run<T>(work: (attempt: Attempt) => T | PromiseLike<T>, options?: RunOptions): Promise<T | Fallback> {
+    return run(this.engine, this.handle, this.judge, work, options) as Promise<T | Fallback>;
+  }
+
+  /** Waits for admission, and leaves the rest to you: there is no retry and no fallback. */
+  async acquire(options?: RunOptions): Promise<Permit> {
+    const call = readCall(options, RUN_OPTIONS);
+    const flight = Flight.begin(this.engine, this.handle, call);
+    if (flight.next === Next.Wait) await flight.wait();
+    flight.assertAdmitted();
+    return new Permit(flight, call.cost);
+  }
+}

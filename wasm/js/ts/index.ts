@@ -1,0 +1,14 @@
+export type { RuleFile } from "../build/rule-file.js";
+export type { Attempt } from "./attempt.js";
+export type { Clock } from "./clock.js";
+export { type Reason, RefusedError, TimeoutError } from "./errors.js";
+export type { Guard, Hooks } from "./guard.js";
+export type { MiddlewareOptions, Protection } from "./http/exchange.js";
+export { expressMiddleware } from "./http/express.js";
+export { type GuardedFetchOptions, guardedFetch } from "./http/fetch.js";
+export { guardedHandler, honoMiddleware } from "./http/handler.js";
+export type { Decision, Limiter, LimiterOptions, LimiterSettings, Usage } from "./limiter.js";
+export { fixedWindow, leakyBucket, slidingLog, slidingWindow, tokenBucket, warmUp } from "./limiter.js";
+export type { Permit } from "./permit.js";
+export { type GuardOptions, guard, loadRules, type Rules } from "./rules.js";
+export type * from "./types.js";

@@ -1,0 +1,157 @@
+import type { LimitSection } from "../build/rule-file.js";
+import { CALL_OPTIONS, type Call, readCall, WAIT_OPTIONS } from "./call.js";
+import { checkObject } from "./check.js";
+import type { Clock } from "./clock.js";
+import { Engine } from "./engine.js";
+import type { Reason } from "./errors.js";
+import { Ending, Flight, Next } from "./flight.js";
+import { type Native, reasonAt, spend, writeKey } from "./native.js";
+import type { CallOptions, HostOptions, WaitOptions } from "./types.js";
+
+/** A limit's settings, as in a rule file. Give `key: "key"` for an allowance for each key. */
+export interface LimiterSettings extends Omit<LimitSection, "algorithm" | "rate" | "cluster" | "refund_on"> {
+  /** How many, in how long, such as "100/s" or "5/10min". */
+  rate: string;
+}
+
+export type LimiterOptions = LimiterSettings & HostOptions;
+
+/** How much of a limit is left. */
+export interface Usage {
+  /** The most that can be admitted at once. */
+  limit: number;
+  remaining: number;
+  /** The time until all of it is back. */
+  resetAfterMs: number;
+}
+
+/** A call's fate, and what is left after it. A cost that can never fit has no `retryAfterMs`. */
+export type Decision = Usage &
+  (
+    | { admitted: true; reason: undefined; retryAfterMs: undefined }
+    | { admitted: false; reason: Reason; retryAfterMs: number | undefined }
+  );
+
+type Algorithm = NonNullable<LimitSection["algorithm"]>;
+
+const WRAPPING = "resources.limiter.limits[0]";
+const CAN_DELAY: Algorithm[] = ["token_bucket", "leaky_bucket", "warm_up"];
+
+/** One rate limit. In place of their options, its methods take a string as the key, or a number as the cost. */
+export class Limiter {
+  readonly #algorithm: Algorithm;
+  readonly #engine: Engine;
+  readonly #native: Native;
+  readonly #clock: Clock;
+  #isKeyed: boolean;
+
+  /** @internal */
+  constructor(algorithm: Algorithm, options: LimiterOptions) {
+    checkObject("options", options);
+    const { clock, seed, ...settings } = options;
+    this.#algorithm = algorithm;
+    this.#engine = new Engine(this.#asRules(settings), { clock, seed }, WRAPPING);
+    this.#native = this.#engine.native;
+    this.#clock = this.#engine.clock;
+    this.#isKeyed = settings.key != null;
+    this.#native.handle("limiter");
+  }
+
+  #asRules(settings: LimiterSettings): object {
+    for (const name of ["algorithm", "cluster", "refund_on"]) {
+      if (name in settings) throw new TypeError(`${name}: only a limit in a guard or a rule file has this`);
+    }
+    // Reserving a place serves waiters in order, with one timer each.
+    const isUnbounded = CAN_DELAY.includes(this.#algorithm) && (settings.max_wait ?? settings.queue) == null;
+    const limit = { ...settings, algorithm: this.#algorithm, ...(isUnbounded && { max_wait: "3000d" }) };
+    return { resources: { limiter: { limits: [limit] } } };
+  }
+
+  #read(given: string | number | WaitOptions | undefined, known: string[]): Call {
+    if (typeof given === "number" && this.#isKeyed) {
+      throw new TypeError("key: expected a string; for a cost, pass { key, cost }");
+    }
+    const call = readCall(
+      typeof given === "string" ? { key: given } : typeof given === "number" ? { cost: given } : given,
+      known,
+    );
+    if (call.key !== undefined && !this.#isKeyed) {
+      throw new TypeError('key: this limiter has one allowance for all; make it with key: "key"');
+    }
+    return call;
+  }
+
+  /** Admits the call now, or refuses it and spends nothing. */
+  tryAcquire(call?: string | number | CallOptions): boolean {
+    if (call === undefined) return spend(this.#native, this.#clock.now(), -1, 1, -1);
+    if (typeof call === "string" && this.#isKeyed) return spend(this.#native, this.#clock.now(), writeKey(call), 1, -1);
+    const { key, cost, priority } = this.#read(call, CALL_OPTIONS);
+    return spend(this.#native, this.#clock.now(), writeKey(key), cost, priority);
+  }
+
+  /** The same, with the reason, when to come back, and what is left. */
+  decide(call?: string | number | CallOptions): Decision {
+    const { key, cost, priority } = this.#read(call, CALL_OPTIONS);
+    const figures = this.#native.decide(this.#clock.now(), writeKey(key), cost, priority);
+    const reason = figures[3] === undefined ? undefined : reasonAt(figures[3]);
+    return { admitted: !reason, reason, retryAfterMs: figures[4], ...usageOf(figures) } as Decision;
+  }
+
+  /**
+   * Waits until the call is admitted. It rejects with a `RefusedError`, at once, if that would take longer than the
+   * call's `max_wait`, or than the limiter's own `max_wait` or `queue` allows.
+   */
+  async acquire(call?: string | number | WaitOptions): Promise<void> {
+    const waitsOutRefusals = !CAN_DELAY.includes(this.#algorithm);
+    const flight = Flight.begin(this.#engine, 0, { ...this.#read(call, WAIT_OPTIONS), waitsOutRefusals });
+    if (flight.next === Next.Wait) await flight.wait();
+    flight.assertAdmitted();
+    flight.end(Ending.Success);
+  }
+
+  /** Reads what is left, and spends nothing. */
+  usage(key?: string): Usage {
+    const call = this.#read({ key }, CALL_OPTIONS);
+    return usageOf(this.#native.usage(this.#clock.now(), writeKey(call.key)));
+  }
+
+  /** Spends, whether or not there is enough. What is lacking is debt. */
+  charge(call: string | number | Omit<CallOptions, "priority">): void {
+    const { key, cost } = this.#read(call, CALL_OPTIONS);
+    this.#native.charge(this.#clock.now(), writeKey(key), cost);
+  }
+
+  /** Changes to new settings, and keeps what has been spent. Bad settings throw, and change nothing. */
+  reconfigure(settings: LimiterSettings): void {
+    checkObject("settings", settings);
+    this.#engine.reload(this.#asRules(settings), WRAPPING);
+    this.#isKeyed = settings.key != null;
+  }
+
+  /** Its state, for `restore`. */
+  save(): Uint8Array {
+    return this.#engine.save();
+  }
+
+  /** Takes up saved state, allowing for the time since. Damaged bytes throw, and change nothing. */
+  restore(state: Uint8Array): void {
+    this.#engine.restore(state);
+  }
+}
+
+function usageOf(figures: Float64Array): Usage {
+  return { limit: figures[0], remaining: figures[1], resetAfterMs: figures[2] } as Usage;
+}
+
+/** Allows a burst, then a steady rate. */
+export const tokenBucket = (options: LimiterOptions): Limiter => new Limiter("token_bucket", options);
+/** Spaces calls evenly, with no burst. */
+export const leakyBucket = (options: LimiterOptions): Limiter => new Limiter("leaky_bucket", options);
+/** Spaces calls evenly, starting slowly and speeding up with use. */
+export const warmUp = (options: LimiterOptions): Limiter => new Limiter("warm_up", options);
+/** Allows a quota in each period, aligned to UTC. */
+export const fixedWindow = (options: LimiterOptions): Limiter => new Limiter("fixed_window", options);
+/** Counts over the last period, approximately. */
+export const slidingWindow = (options: LimiterOptions): Limiter => new Limiter("sliding_window", options);
+/** Counts over the last period, strictly. */
+export const slidingLog = (options: LimiterOptions): Limiter => new Limiter("sliding_log", options);

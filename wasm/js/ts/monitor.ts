@@ -1,0 +1,43 @@
+// The entry point `weir-js/node`.
+
+import { totalmem } from "node:os";
+import { monitorEventLoopDelay } from "node:perf_hooks";
+import { checkCount, checkNames, checkType } from "./check.js";
+import type { Rules } from "./rules.js";
+
+const RESOLUTION_MS = 10;
+
+/**
+ * Feeds three of `system.gauges`, every `interval_ms` (500). It does not keep the process open, and returns a
+ * function that stops it.
+ *
+ * - `event_loop_delay_ms`: the 99th percentile of how late timers ran
+ * - `cpu`: the share of one core that the process used
+ * - `memory`: its resident size, as a share of the container's limit or else of the machine's memory
+ */
+export function monitor(rules: Rules, options: { interval_ms?: number } = {}): () => void {
+  checkType("rules.setGauge", rules?.setGauge, "function");
+  checkNames(options, ["interval_ms"]);
+  const interval = Math.min(checkCount("interval_ms", options.interval_ms ?? 500, 1), 2 ** 31 - 1);
+  const memory = Math.min(process.constrainedMemory() || Infinity, totalmem());
+  const delays = monitorEventLoopDelay({ resolution: RESOLUTION_MS });
+  let since = { time: performance.now(), cpu: process.cpuUsage() };
+
+  delays.enable();
+  const timer = setInterval(() => {
+    const elapsed = performance.now() - since.time;
+    const { user, system } = process.cpuUsage(since.cpu);
+    since = { time: performance.now(), cpu: process.cpuUsage() };
+    // A loop that is blocked takes few samples, and the lateness of this very timer tells of it.
+    const delay = Math.max(0, delays.percentile(99) / 1e6 - RESOLUTION_MS, elapsed - interval);
+    delays.reset();
+    rules.setGauge("event_loop_delay_ms", delay);
+    rules.setGauge("cpu", (user + system) / 1e3 / elapsed);
+    rules.setGauge("memory", process.memoryUsage.rss() / memory);
+  }, interval).unref();
+
+  return () => {
+    clearInterval(timer);
+    delays.disable();
+  };
+}

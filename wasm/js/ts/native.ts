@@ -1,0 +1,69 @@
+// The wasm module: starting it, and getting keys in and errors out.
+
+import { initSync, key_address, parse_duration, reason_name } from "../build/weir.js";
+import { checkType } from "./check.js";
+import type { Reason } from "./errors.js";
+
+export { make_room, Native, pass, spend, succeed } from "../build/weir.js";
+
+/** As in `src/convert.rs`. */
+const MAX_KEY_BYTES = 1 << 16;
+/** Past this, the encoder is faster than a loop. */
+const SHORT_KEY = 48;
+
+const encoder = new TextEncoder();
+const reasons: Reason[] = [];
+let memory: WebAssembly.Memory;
+let keyBytes = new Uint8Array(0);
+
+export function start(module: WebAssembly.Module): void {
+  memory = initSync({ module }).memory;
+}
+
+/** Leaves a key where the next call into wasm finds it. Returns its length in bytes, or -1 for no key. */
+export function writeKey(key: string | undefined): number {
+  if (key === undefined) return -1;
+  // The view is emptied when the memory grows.
+  if (keyBytes.length === 0) keyBytes = new Uint8Array(memory.buffer, key_address(), MAX_KEY_BYTES);
+  const bytes = keyBytes;
+  const length = key.length;
+  if (length <= SHORT_KEY) {
+    let bits = 0;
+    for (let index = 0; index < length; index++) {
+      const code = key.charCodeAt(index);
+      bytes[index] = code;
+      bits |= code;
+    }
+    if (bits < 128) return length;
+  }
+  const { read, written } = encoder.encodeInto(key, bytes);
+  if (read < length) throw new RangeError("key: a key can be at most 64 KiB");
+  return written;
+}
+
+export function reasonAt(position: number): Reason {
+  reasons[position] ??= reason_name(position) as Reason;
+  return reasons[position];
+}
+
+/**
+ * Makes a call that may refuse its input. `wrapping` is the path of what was put around the user's options to make
+ * a rule file of them.
+ */
+export function checked<T>(call: () => T, wrapping?: string): T {
+  try {
+    return call();
+  } catch (fault) {
+    // Wasm throws a letter for the kind of error, and then its message.
+    const error = typeof fault === "string" ? new (fault[0] === "T" ? TypeError : RangeError)(fault.slice(1)) : fault;
+    if (wrapping && error instanceof Error && error.message.startsWith(wrapping)) {
+      throw new (error.constructor as ErrorConstructor)(error.message.slice(wrapping.length).replace(/^(\.|: )/, ""));
+    }
+    throw error;
+  }
+}
+
+export function parseDuration(name: string, text: unknown): number {
+  checkType(name, text, "string");
+  return checked(() => parse_duration(name, (text as string).slice(0, 256)));
+}

@@ -1,0 +1,33 @@
+import { Attempt } from "./attempt.js";
+import { checkChoice } from "./check.js";
+import { Ending, type Flight } from "./flight.js";
+import type { Outcome } from "./types.js";
+
+/** An admitted call whose work does not fit in one function. It holds its slots until it is released. */
+export class Permit {
+  readonly #flight: Flight;
+  readonly #attempt: Attempt;
+  /** Gives the call's real cost, once, before or after `release`. The excess is debt, and a shortfall is refunded. */
+  readonly settle: (cost: number) => void;
+
+  /** @internal */
+  constructor(flight: Flight, cost: number) {
+    this.#flight = flight;
+    this.#attempt = new Attempt(flight, 1, cost);
+    this.settle = flight.settler(cost);
+    flight.watch((reason) => {
+      flight.record(Ending.Failure);
+      this.#attempt.cutShort(reason, undefined);
+    });
+  }
+
+  /** Aborted when the call times out, or the caller's own signal is. */
+  get signal(): AbortSignal {
+    return this.#attempt.signal;
+  }
+
+  /** Reports how the call ended, and frees its slots. Only the first time counts. */
+  release(outcome: Outcome = "success"): void {
+    this.#flight.end(checkChoice("outcome", outcome, ["success", "failure", "ignored"]));
+  }
+}

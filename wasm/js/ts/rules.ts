@@ -1,0 +1,124 @@
+import type { FallbackSection, HttpSection, ResourceSection, RuleFile } from "../build/rule-file.js";
+import { PRIORITIES } from "./call.js";
+import { checkChoice, checkNames, checkObject, checkType } from "./check.js";
+import { Engine } from "./engine.js";
+import { Guard, HOOKS, type Hooks } from "./guard.js";
+import { prometheusText, readStats } from "./stats.js";
+import type { Change, HostOptions, Priority, Stats } from "./types.js";
+
+/** A rule file at work. Where a method's `resource` is optional, leaving it out means all of them. */
+export class Rules {
+  /** @internal */
+  readonly engine: Engine;
+
+  /** @internal */
+  constructor(engine: Engine) {
+    this.engine = engine;
+  }
+
+  /** The guard of one resource. It follows every reload; if one drops the resource, only `system` applies. */
+  guard<Fallback = never>(resource: string, hooks: Hooks<Fallback> = {}): Guard<Fallback> {
+    return new Guard(this, resource, hooks);
+  }
+
+  /** Changes to new rules. Each policy that is still there keeps its state. Bad rules throw, and change nothing. */
+  reload(file: RuleFile | string): void {
+    this.engine.reload(file);
+  }
+
+  /** The state of every limit, breaker and switch. Calls in flight and statistics are not part of it. */
+  save(): Uint8Array {
+    return this.engine.save();
+  }
+
+  /** Takes up saved state, allowing for the time since. Damaged bytes throw, and change nothing. */
+  restore(state: Uint8Array): void {
+    this.engine.restore(state);
+  }
+
+  /** Refuses every call. */
+  switchOff(resource?: string): void {
+    this.#moveSwitch(resource, PRIORITIES.length);
+  }
+
+  /** Undoes `switchOff` or `shedBelow`. */
+  switchOn(resource?: string): void {
+    this.#moveSwitch(resource, 0);
+  }
+
+  /** Refuses the calls below this priority. */
+  shedBelow(priority: Priority, resource?: string): void {
+    this.#moveSwitch(resource, checkChoice("priority", priority, PRIORITIES));
+  }
+
+  #moveSwitch(resource: string | undefined, floor: number): void {
+    if (resource !== undefined) checkType("resource", resource, "string");
+    this.engine.control((native, now) => native.switch(now, resource, floor));
+  }
+
+  /** Holds a breaker open or closed, or with "auto" lets it decide again. */
+  forceBreaker(resource: string, state: "open" | "closed" | "auto"): void {
+    checkType("resource", resource, "string");
+    const isOpen = [true, false][checkChoice("state", state, ["open", "closed", "auto"])];
+    this.engine.control((native, now) => native.force_breaker(now, resource, isOpen));
+  }
+
+  /** Gives a reading to one of `system.gauges`. Returns whether the rules have that gauge. */
+  setGauge(name: string, reading: number): boolean {
+    checkType("name", name, "string");
+    checkType("reading", reading, "number");
+    if (!Number.isFinite(reading)) throw new RangeError("reading: expected a finite number");
+    return this.engine.control((native, now) => native.set_gauge(now, name, reading));
+  }
+
+  /** Tells the listener of each change of state, just after it. Returns a function that stops that. */
+  onChange(listener: (change: Change) => void): () => void {
+    return this.engine.listen(listener);
+  }
+
+  /** Each resource's statistics, by its name. */
+  stats(): Record<string, Stats> {
+    return readStats(this.engine.control((native, now) => native.stats(now)));
+  }
+
+  /** The statistics in Prometheus's text format. */
+  prometheus(): string {
+    return prometheusText(this.stats());
+  }
+}
+
+/** Loads a rule file, as JSON text or as an object. */
+export function loadRules(file: RuleFile | string, options: HostOptions = {}): Rules {
+  checkNames(options, ["clock", "seed"]);
+  return new Rules(new Engine(file, options));
+}
+
+/** A resource's settings, as in a rule file, and its hooks. */
+export interface GuardOptions<Fallback = never>
+  extends Omit<ResourceSection, "fallback" | "match">,
+    Omit<Hooks<Fallback>, "fallback">,
+    HostOptions {
+  /** Its name in statistics, events and headers. Default: "default". */
+  name?: string | undefined;
+  /** A function for `run`, or a fixed response for the middleware. */
+  fallback?: Hooks<Fallback>["fallback"] | FallbackSection;
+  /** How the middleware tells who a client is. */
+  http?: HttpSection | undefined;
+}
+
+/** A guard with rules of its own. */
+export function guard<Fallback = never>(options: GuardOptions<Fallback> = {}): Guard<Fallback> {
+  checkObject("options", options);
+  const { name = "default", http, clock, seed, ...rest } = options;
+  checkType("name", name, "string");
+  const settings: Record<string, unknown> = rest;
+  const hooks: Record<string, unknown> = {};
+  for (const hook of HOOKS) {
+    const value = settings[hook];
+    if (hook === "fallback" && typeof value === "object") continue;
+    hooks[hook] = value;
+    settings[hook] = undefined;
+  }
+  const file = { http, resources: { [name]: settings } };
+  return new Rules(new Engine(file, { clock, seed }, `resources.${name}`)).guard(name, hooks);
+}

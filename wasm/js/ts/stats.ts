@@ -1,0 +1,73 @@
+// Statistics, as objects and as Prometheus text.
+
+import type { Stats } from "./types.js";
+
+/** As `weir-rules` writes them. */
+type Raw = Omit<Stats, "inFlight" | "wouldRefuse" | "latency"> & {
+  in_flight: number;
+  would_refuse: Stats["wouldRefuse"];
+  latency_sum_us: number;
+  latency: number[];
+};
+
+export function readStats(json: string): Record<string, Stats> {
+  const read = ({ in_flight, would_refuse, latency_sum_us, latency, breaker, ...rest }: Raw): Stats => ({
+    ...rest,
+    inFlight: in_flight,
+    wouldRefuse: would_refuse,
+    latency: {
+      sumMs: latency_sum_us / 1e3,
+      buckets: latency.map((count, power) => ({
+        upToMs: power === latency.length - 1 ? Infinity : 2 ** power / 1e3,
+        count,
+      })),
+    },
+    breaker,
+  });
+  const resources = Object.entries(JSON.parse(json) as Record<string, Raw>);
+  return Object.fromEntries(resources.map(([name, raw]) => [name, read(raw)]));
+}
+
+/** A metric's suffix, its labels besides the resource, and its value. */
+type Sample = [string, string, number];
+
+const plain = (value: number): Sample[] => [["", "", value]];
+const labelled = (label: string, counts: Record<string, number>): Sample[] =>
+  Object.entries(counts).map(([name, count]) => ["", `,${label}="${name}"`, count]);
+
+function histogram({ latency }: Stats): Sample[] {
+  let total = 0;
+  const buckets = latency.buckets.map(({ upToMs, count }): Sample => {
+    total += count;
+    return ["_bucket", `,le="${upToMs === Infinity ? "+Inf" : Math.round(upToMs * 1e3) / 1e6}"`, total];
+  });
+  return [...buckets, ["_sum", "", latency.sumMs / 1e3], ["_count", "", total]];
+}
+
+const METRICS: Record<string, [string, (stats: Stats) => Sample[]]> = {
+  admitted_total: ["counter", (stats) => plain(stats.admitted)],
+  refused_total: ["counter", (stats) => labelled("reason", stats.refused)],
+  would_refuse_total: ["counter", (stats) => labelled("reason", stats.wouldRefuse)],
+  succeeded_total: ["counter", (stats) => plain(stats.succeeded)],
+  failed_total: ["counter", (stats) => plain(stats.failed)],
+  slow_total: ["counter", (stats) => plain(stats.slow)],
+  overflowed_total: ["counter", (stats) => plain(stats.overflowed)],
+  fallbacks_total: ["counter", (stats) => labelled("cause", stats.fallbacks)],
+  in_flight: ["gauge", (stats) => plain(stats.inFlight)],
+  breaker_state: ["gauge", ({ breaker }) => (breaker ? plain(["closed", "open", "half_open"].indexOf(breaker)) : [])],
+  latency_seconds: ["histogram", histogram],
+};
+
+export function prometheusText(resources: Record<string, Stats>): string {
+  let text = "";
+  for (const [metric, [type, samples]] of Object.entries(METRICS)) {
+    text += `# TYPE weir_${metric} ${type}\n`;
+    for (const [name, stats] of Object.entries(resources)) {
+      const resource = name.replace(/["\\]/g, "\\$&").replaceAll("\n", "\\n");
+      for (const [suffix, labels, value] of samples(stats)) {
+        text += `weir_${metric}${suffix}{resource="${resource}"${labels}} ${value}\n`;
+      }
+    }
+  }
+  return text;
+}

@@ -1,0 +1,66 @@
+// What the package's classes take and give. The rule file's own types are generated from its schema.
+
+import type { Clock } from "./clock.js";
+import type { Reason } from "./errors.js";
+
+export type Priority = "low" | "normal" | "critical";
+export type BreakerState = "closed" | "open" | "half_open";
+
+/** How a call ended. An ignored one says nothing about the other side's health. */
+export type Outcome = "success" | "failure" | "ignored";
+
+/** What tests may replace. */
+export interface HostOptions {
+  clock?: Clock | undefined;
+  /** For jitter and for hashing keys. Default: random. */
+  seed?: number | undefined;
+}
+
+export interface CallOptions {
+  /** Who is calling. It serves every keyed limit, and the last good value. */
+  key?: string | undefined;
+  /** How many units the call spends. Default: 1. */
+  cost?: number | undefined;
+  priority?: Priority | undefined;
+}
+
+export interface WaitOptions extends CallOptions {
+  /** Gives up, at any stage, and frees what the call holds. */
+  signal?: AbortSignal | undefined;
+  /** Refuses the call where it would be delayed or queued for longer than this, such as "500ms". */
+  max_wait?: string | undefined;
+}
+
+export interface RunOptions extends WaitOptions {
+  /** Like `max_wait`, but also waits out any refusal that ends within this time. */
+  wait_up_to?: string | undefined;
+}
+
+/** A change of state. Later releases may add types. */
+export type Change =
+  | { type: "breaker"; resource: string; state: BreakerState }
+  /** System protection now sheds the calls below this priority. */
+  | { type: "shed"; below: Priority }
+  /** A resource's switch was moved or, with no resource, the one over all. */
+  | { type: "switch"; resource?: string }
+  | { type: "reload" };
+
+/** What has happened to one resource's calls. */
+export interface Stats {
+  admitted: number;
+  inFlight: number;
+  succeeded: number;
+  /** Calls that failed or timed out. */
+  failed: number;
+  /** Calls that took longer than the breaker's `slow_call`. */
+  slow: number;
+  /** Calls whose key found no slot of its own. If this rises, raise `max_keys`. */
+  overflowed: number;
+  refused: Record<Reason, number>;
+  /** Calls that were admitted, and that `dry_run` rules would have refused. */
+  wouldRefuse: Record<Reason, number>;
+  fallbacks: Record<Reason | "failed" | "timed_out", number>;
+  /** Each bucket has the calls that took longer than the bound before it, and up to its own. */
+  latency: { sumMs: number; buckets: { upToMs: number; count: number }[] };
+  breaker: BreakerState | undefined;
+}
