@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { text } from "node:stream/consumers";
 import { test } from "node:test";
 import { guard, guardedFetch } from "weir-js";
-import { eventually, serve, TestClock, track } from "./support.mjs";
+import { eventually, runModule, serve, TestClock, track } from "./support.mjs";
 
 test("only requests that are safe to repeat are retried", async (context) => {
   let bodies;
@@ -60,4 +60,22 @@ test("a timeout closes the connection, and the caller's signal still reaches a b
   const response = await send(`${url}/stream`, { signal: controller.signal });
   controller.abort();
   await assert.rejects(response.text(), { name: "AbortError" });
+});
+
+test("a timeout of the caller's own outlives a garbage collection", async (context) => {
+  const url = await serve(context, (_, response) => response.write("a"));
+  const source = `
+    import { guard, guardedFetch } from "weir-js";
+    globalThis.fetch = guardedFetch(guard());
+    const response = await fetch("${url}", { signal: AbortSignal.timeout(3000) });
+    setTimeout(gc, 10);
+    await response.text().catch(() => console.log("aborted"));`;
+  assert.equal(await runModule(source, "--expose-gc"), "aborted\n");
+});
+
+test("a refused retry leaves the last response, and a bad URL is no failure", async (context) => {
+  const url = await serve(context, (_, response) => response.writeHead(500).end("down"));
+  const send = guardedFetch(guard({ retry: { backoff: "1ms" }, breaker: { consecutive_failures: 1 } }));
+  await assert.rejects(send("/relative"), TypeError);
+  assert.equal(await (await send(url, null)).text(), "down");
 });

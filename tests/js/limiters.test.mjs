@@ -160,3 +160,11 @@ test("on the system's clock, a day ends at midnight UTC", () => {
   const offset = (Date.now() + resetAfterMs + DAY / 2) % DAY;
   assert.ok(Math.abs(offset - DAY / 2) < 10_000);
 });
+
+test("waiters that are aborted together leave a pacer free", async () => {
+  const [pacer, controller] = [leakyBucket({ rate: "1/s", clock: new TestClock() }), new AbortController()];
+  const calls = Array.from({ length: 20 }, () => pacer.acquire({ signal: controller.signal }));
+  controller.abort();
+  await Promise.allSettled(calls);
+  assert.equal(pacer.decide().retryAfterMs, 1000);
+});

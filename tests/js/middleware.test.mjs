@@ -3,6 +3,7 @@ import { get } from "node:http";
 import { describe, test } from "node:test";
 import express from "express";
 import { Hono } from "hono";
+import { cors } from "hono/cors";
 import { expressMiddleware, guard, guardedHandler, honoMiddleware, loadRules } from "weir-js";
 import { deferred, eventually, serve, TestClock } from "./support.mjs";
 
@@ -197,4 +198,34 @@ test("rules that need a key that the middleware cannot find are an error", async
     for (const who of ["192.0.2.1", "192.0.2.2", "192.0.2.1"]) statuses.push((await given(request, who)).status);
     assert.deepEqual(statuses, [200, 200, 429]);
   }
+});
+
+test("Express: a late file frees its slot, and stacked middleware shares its signal", async (context) => {
+  const [clock, work] = [new TestClock(), deferred()];
+  const outer = guard({ timeout: "1s", bulkhead: { max_concurrent: 1 }, clock });
+  let signal;
+  const app = express().use(expressMiddleware(outer), expressMiddleware(guard()), async (_, response) => {
+    ({ signal } = response.locals);
+    await work.promise;
+    response.sendFile("README.md", { root: "." });
+  });
+  const late = fetch(await serve(context, app));
+  await eventually(() => signal);
+  await clock.to(1000);
+  assert.deepEqual([(await late).status, signal.aborted], [504, true]);
+  work.resolve();
+  await eventually(() => outer.rules.stats().default.inFlight === 0);
+});
+
+test("Hono: a timeout has the headers from before the handler, and none of its own", async () => {
+  const clock = new TestClock();
+  const app = new Hono().use(cors(), honoMiddleware(guard({ timeout: "1s", clock })));
+  app.get("/", (c) => new Promise(() => c.header("set-cookie", "a=b")));
+  const late = app.request("/");
+  await clock.to(1000);
+  assert.deepEqual(headersOf(await late, "x-weir-reason", "access-control-allow-origin", "set-cookie"), [
+    "timed_out",
+    "*",
+    null,
+  ]);
 });

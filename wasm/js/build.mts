@@ -59,6 +59,7 @@ writeFileSync(`${PACKAGE}/index.d.mts`, `export * from "./types/ts/index.js";\n`
 
 copyFileSync("package.json", `${PACKAGE}/package.json`);
 copyFileSync("../../docs/javascript.md", `${PACKAGE}/README.md`);
+for (const page of ["rules", "policies", "http"]) copyFileSync(`../../docs/${page}.md`, `${PACKAGE}/${page}.md`);
 for (const licence of ["LICENSE-MIT", "LICENSE-APACHE"]) copyFileSync(`../../${licence}`, `${PACKAGE}/${licence}`);
 
 const gzipped = (file: string): number => gzipSync(readFileSync(`${PACKAGE}/${file}`), { level: 9 }).length;

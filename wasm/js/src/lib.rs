@@ -76,9 +76,6 @@ fn ensure_room(bytes: u64) -> Result<(), String> {
 fn read_rules(tape: &Tape) -> Result<Rc<Rules>, String> {
     let describe = |problem: Problem| fault(problem.is_wrong_kind(), problem.path(), problem.message());
     let rules = Rules::from_parser(tape, |_| String::new()).map_err(describe)?;
-    if let Some(path) = rules.first_to_need(Feature::Properties) {
-        return Err(fault(false, path, "only Envoy has properties"));
-    }
     if let Some(path) = rules.first_to_need(Feature::Cluster) {
         return Err(fault(false, path, "this host cannot share a limit with a cluster"));
     }

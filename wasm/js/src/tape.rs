@@ -47,6 +47,7 @@ impl<'de> Deserializer<'de> for &Tape {
             3 => visitor.visit_str(&self.text()),
             4 => visitor.visit_seq(Parts(self, self.number() as usize)),
             5 => visitor.visit_map(Parts(self, self.number() as usize)),
+            6 => visitor.visit_bytes(&[]),
             _ => visitor.visit_unit(),
         }
     }

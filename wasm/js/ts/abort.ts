@@ -3,7 +3,8 @@
 const callbacks = new WeakMap<AbortSignal, Set<() => void>>();
 
 function notify(this: AbortSignal): void {
-  for (const callback of callbacks.get(this) ?? []) callback();
+  // The newest first, since a pacer can take back only its latest reservation.
+  for (const callback of [...(callbacks.get(this) ?? [])].reverse()) callback();
 }
 
 export function onAbort(signal: AbortSignal, callback: () => void): void {

@@ -8,22 +8,22 @@ import { checked } from "./native.js";
 import { Permit } from "./permit.js";
 import type { Rules } from "./rules.js";
 import { type Judge, run } from "./run.js";
-import type { RunOptions } from "./types.js";
+import type { Anything, RunOptions } from "./types.js";
 
 /** The parts of a guard that a rule file cannot hold. A *failure* is a thrown error or a bad result. */
 export interface Hooks<Fallback = never> {
   /** Whether an error counts against the other side. Any other goes straight to the caller. Default: all do. */
-  is_failure?(error: unknown): boolean;
+  is_failure?(error: Anything): boolean;
   /** Whether a result counts as a failure. If no retry does better and there is no fallback, it is returned. */
-  is_bad_result?(result: unknown): boolean;
+  is_bad_result?(result: Anything): boolean;
   /** Whether a failure may be retried. Default: all may. */
-  is_retriable?(failure: unknown): boolean;
+  is_retriable?(failure: Anything): boolean;
   /** The pause that the other side asked for with a failure. It holds for every call through the guard. */
-  retry_after_ms?(failure: unknown): number | undefined;
+  retry_after_ms?(failure: Anything): number | undefined;
   /** Answers with the last good result for the same key, before `fallback` is tried. */
   last_good?: LastGoodOptions | undefined;
   /** Answers for a call that failed, timed out or was refused, unless an access list refused it. */
-  fallback?: ((failure: unknown) => Fallback | PromiseLike<Fallback>) | undefined;
+  fallback?: ((failure: Anything) => Fallback | PromiseLike<Fallback>) | undefined;
 }
 
 /** @internal */
@@ -38,6 +38,21 @@ export const HOOKS = [
 
 const always = (): boolean => true;
 const never = (): undefined => undefined;
+
+/** A promise would pass for true. */
+function atOnce(
+  name: string,
+  predicate: ((value: unknown) => unknown) | undefined,
+): ((value: unknown) => boolean) | undefined {
+  return (
+    predicate &&
+    ((value) => {
+      const answer = predicate(value);
+      if (answer instanceof Promise) throw new TypeError(`${name}: it cannot be async`);
+      return Boolean(answer);
+    })
+  );
+}
 
 /** One resource's policies. From the outside in: fallback, retry, breaker, bulkhead, limits and timeout. */
 export class Guard<Fallback = never> {
@@ -64,9 +79,9 @@ export class Guard<Fallback = never> {
     this.engine = rules.engine;
     this.handle = checked(() => this.engine.native.handle(name));
     this.judge = {
-      isFailure: hooks.is_failure ?? always,
-      isBadResult: hooks.is_bad_result,
-      isRetriable: hooks.is_retriable ?? always,
+      isFailure: atOnce("is_failure", hooks.is_failure) ?? always,
+      isBadResult: atOnce("is_bad_result", hooks.is_bad_result),
+      isRetriable: atOnce("is_retriable", hooks.is_retriable) ?? always,
       retryAfterMs: hooks.retry_after_ms ?? never,
       fallback: hooks.fallback,
       lastGood: hooks.last_good === undefined ? undefined : new LastGood(hooks.last_good, this.engine.clock),

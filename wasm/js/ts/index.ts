@@ -11,4 +11,14 @@ export type { Decision, Limiter, LimiterOptions, LimiterSettings, Usage } from "
 export { fixedWindow, leakyBucket, slidingLog, slidingWindow, tokenBucket, warmUp } from "./limiter.js";
 export type { Permit } from "./permit.js";
 export { type GuardOptions, guard, loadRules, type Rules } from "./rules.js";
-export type * from "./types.js";
+export type {
+  BreakerState,
+  CallOptions,
+  Change,
+  HostOptions,
+  Outcome,
+  Priority,
+  RunOptions,
+  Stats,
+  WaitOptions,
+} from "./types.js";

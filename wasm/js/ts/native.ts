@@ -1,7 +1,6 @@
 // The wasm module: starting it, and getting keys in and errors out.
 
 import { initSync, key_address, parse_duration, reason_name } from "../build/weir.js";
-import { checkType } from "./check.js";
 import type { Reason } from "./errors.js";
 
 export { make_room, Native, pass, spend, succeed } from "../build/weir.js";
@@ -64,6 +63,6 @@ export function checked<T>(call: () => T, wrapping?: string): T {
 }
 
 export function parseDuration(name: string, text: unknown): number {
-  checkType(name, text, "string");
-  return checked(() => parse_duration(name, (text as string).slice(0, 256)));
+  if (typeof text !== "string") throw new TypeError(`${name}: expected a duration with its unit, such as 250ms or 2s`);
+  return checked(() => parse_duration(name, text.slice(0, 256)));
 }

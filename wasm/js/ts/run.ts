@@ -98,7 +98,8 @@ async function perform(flight: Flight, call: Call, judge: Judge, work: Work): Pr
       flight.fail(judge.isRetriable(last), judge.retryAfterMs(last) ?? 0);
     }
 
-    if (attempts === 0 || flight.next === Next.Refused || flight.next === Next.Denied) {
+    // A bad result is still the best answer when its retry is refused.
+    if (attempts === 0 || (wasThrown && flight.next === Next.Refused) || flight.next === Next.Denied) {
       last = flight.error(attempts === 0 ? undefined : { cause: last });
       wasThrown = true;
     }

@@ -11,6 +11,8 @@ enum Kind {
   Text,
   List,
   Mapping,
+  /** What JSON cannot hold. The loader says what it expected there. */
+  Other,
 }
 
 /** As for a file: 4 MiB. */
@@ -37,8 +39,9 @@ export function tapeOf(rules: unknown, areNumbered = false): Tape {
     else if (Array.isArray(value)) {
       tape.push(Kind.List, value.length);
       for (let index = 0; index < value.length; index++) write(value[index], `${path}[${index}]`, depth + 1);
+    } else if (!isPlain(value)) {
+      tape.push(Kind.Other);
     } else {
-      if (!isPlain(value)) throw new TypeError(`${path}: expected what JSON can hold`);
       const entries = Object.entries(value).filter(([, part]) => part !== undefined);
       tape.push(Kind.Mapping, entries.length);
       for (const [spelt, part] of entries) {

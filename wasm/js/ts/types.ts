@@ -3,6 +3,9 @@
 import type { Clock } from "./clock.js";
 import type { Reason } from "./errors.js";
 
+// biome-ignore lint/suspicious/noExplicitAny: as with the reason that a promise gives, only the user knows the type
+export type Anything = any;
+
 export type Priority = "low" | "normal" | "critical";
 export type BreakerState = "closed" | "open" | "half_open";
 

@@ -39,6 +39,11 @@ export function checkMiddleware(protection: Protection, options: MiddlewareOptio
   }
 }
 
+/** @internal Where middleware is stacked, the handler's signal is aborted by any of them. */
+export function withEarlier(earlier: unknown, signal: AbortSignal): AbortSignal {
+  return earlier instanceof AbortSignal ? AbortSignal.any([earlier, signal]) : signal;
+}
+
 /** @internal */
 export class Exchange {
   readonly flight: Flight;

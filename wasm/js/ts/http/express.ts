@@ -1,5 +1,12 @@
 import { Ending, Next } from "../flight.js";
-import { checkMiddleware, Exchange, type MiddlewareOptions, type Protection, type Reply } from "./exchange.js";
+import {
+  checkMiddleware,
+  Exchange,
+  type MiddlewareOptions,
+  type Protection,
+  type Reply,
+  withEarlier,
+} from "./exchange.js";
 
 /** As much of Express's request as is used. Connect's and Node's own fit too. */
 export interface NodeRequest {
@@ -32,13 +39,13 @@ function send(response: NodeResponse, [status, headers, body]: Reply, { writeHea
   end.call(response, body);
 }
 
-/** Lets a handler finish a response that has been sent for it, to no effect and with no error. */
-function mute(response: NodeResponse, onEnd: () => void): void {
+/** Lets a handler give a response that has been sent for it, to no effect and with no error. */
+function mute(response: NodeResponse, onAnswer: () => void): void {
   for (const name of [...WRITERS, "setHeader", "setHeaders", "appendHeader", "removeHeader", "flushHeaders"]) {
     (response as unknown as Methods)[name] = (...parameters) => {
       const callback = parameters.at(-1);
       if (typeof callback === "function") queueMicrotask(callback as () => void);
-      if (name === "end") onEnd();
+      onAnswer();
       return name === "write" || response;
     };
   }
@@ -111,7 +118,7 @@ export function expressMiddleware<Request extends NodeRequest = NodeRequest>(
 
     let hasTimedOut = false;
     response.once("close", () => {
-      // A handler that has timed out is still at work, and keeps its slots until it ends the response.
+      // A handler that has timed out is still at work, and keeps its slots until it answers.
       if (hasTimedOut) return;
       if (flight.next !== Next.Wait) flight.end(Ending.Cancelled);
       if (!(response as { writableEnded?: boolean }).writableEnded) controller.abort();
@@ -120,7 +127,7 @@ export function expressMiddleware<Request extends NodeRequest = NodeRequest>(
     const proceed = (): void => {
       if (flight.next === Next.Done) return;
       if (flight.isAdmitted) {
-        if (response.locals) response.locals.signal = controller.signal;
+        if (response.locals) response.locals.signal = withEarlier(response.locals.signal, controller.signal);
         follow(exchange, response, controller, () => {
           hasTimedOut = true;
         });

@@ -12,6 +12,9 @@ export interface GuardedFetchOptions {
   retry_methods?: string[] | undefined;
 }
 
+/** `AbortSignal.any` holds its sources weakly, and a timeout that is collected never fires. */
+const signalsOfBodies = new WeakMap<object, unknown>();
+
 /** In seconds, or as a date. */
 function retryAfterMs(response: unknown, now: number): number | undefined {
   const value = (response as Partial<Response> | undefined)?.headers?.get?.("retry-after")?.trim();
@@ -31,14 +34,19 @@ export function guardedFetch<Fallback = never>(
   if (!(guard instanceof Guard)) throw new TypeError("guard: expected a guard");
   if (guard.judge.lastGood) throw new TypeError("last_good: a response can be read only once; use guard.run");
   checkNames(options, ["fetch", "retry_methods"]);
-  const { fetch: send = (input, init) => fetch(input, init) } = options;
+  // The result may itself be made the global.
+  const original = fetch;
+  const { fetch: send = (input, init) => (fetch === guarded ? original : fetch)(input, init) } = options;
   const { retry_methods = ["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"] } = options;
   checkType("fetch", send, "function");
   if (!Array.isArray(retry_methods)) throw new TypeError("retry_methods: expected a list");
   const { engine, handle, judge: own } = guard;
 
-  return async (input, init = {}, call = {}) => {
+  const guarded = async (input: Input, given?: RequestInit, call: RunOptions = {}): Promise<Response | Fallback> => {
+    const init = given ?? {};
     const request = input instanceof Request ? input : undefined;
+    // A bad URL is not the other side's failure.
+    if (!request && !options.fetch) new URL(`${input}`, globalThis.location?.href);
     const signal = init.signal ?? request?.signal;
     const isIdempotent =
       retry_methods.includes((init.method ?? request?.method ?? "GET").toUpperCase()) ||
@@ -63,6 +71,7 @@ export function guardedFetch<Fallback = never>(
       // The caller's signal must still reach the body when the run is over.
       const either = signal ? AbortSignal.any([signal, attempt.signal]) : attempt.signal;
       latest = await send(request && canRepeat ? request.clone() : input, { ...init, signal: either });
+      if (latest.body) signalsOfBodies.set(latest.body, [signal, either]);
       return latest;
     };
 
@@ -74,4 +83,5 @@ export function guardedFetch<Fallback = never>(
       if (result !== latest) discard();
     }
   };
+  return guarded;
 }

@@ -2,7 +2,15 @@
 
 import { checkType } from "../check.js";
 import { Ending, Next } from "../flight.js";
-import { checkMiddleware, Exchange, type MiddlewareOptions, type Protection, type Reply } from "./exchange.js";
+import type { Anything } from "../types.js";
+import {
+  checkMiddleware,
+  Exchange,
+  type MiddlewareOptions,
+  type Protection,
+  type Reply,
+  withEarlier,
+} from "./exchange.js";
 
 type Handler = (signal: AbortSignal | undefined) => Response | PromiseLike<Response>;
 
@@ -93,7 +101,9 @@ export function guardedHandler<Incoming extends Request = Request, Rest extends 
 export interface HonoContext {
   req: { raw: Request };
   res: Response;
-  set(name: never, value: never): void;
+  env: Anything;
+  get(name: Anything): unknown;
+  set(name: Anything, value: Anything): void;
 }
 
 /** Middleware for Hono. `context.get("signal")` is aborted if the request times out. */
@@ -103,15 +113,17 @@ export function honoMiddleware<Context extends HonoContext = HonoContext>(
 ): (context: Context, next: () => Promise<void>) => Promise<void> {
   checkMiddleware(protection, options);
   return async (context, next) => {
-    let hasHandled = false;
+    const earlierHeaders = [...context.res.headers];
     const response = await protect(protection, options, [context], context.req.raw, async (signal) => {
-      context.set("signal" as never, (signal ?? context.req.raw.signal) as never);
+      context.set("signal", withEarlier(context.get("signal"), signal ?? context.req.raw.signal));
       await next();
-      hasHandled = true;
       return context.res;
     });
-    // Hono would lay the handler's headers over those of a fallback.
-    if (hasHandled) context.res = undefined as never;
-    context.res = response;
+    // Hono would lay the handler's headers over those of Weir's own reply.
+    context.res = undefined as never;
+    const lacking = earlierHeaders.filter(
+      ([name]) => response.headers.has("x-weir-reason") && !response.headers.has(name),
+    );
+    context.res = withHeaders(response, lacking);
   };
 }
