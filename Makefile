@@ -10,15 +10,20 @@ WASM := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/wasm32-unknown-unknown
 NODE_TOOLS := node_modules/.package-lock.json
 export PATH := $(CURDIR)/node_modules/.bin:$(PATH)
 
-.PHONY: test lint test-host test-cross test-firmware test-js dist dist-js bench budget schema
-.PHONY: run-firmware run-storm run-radio run-node run-worker
+.PHONY: test lint test-host test-cross test-firmware test-js test-proxy dist dist-js dist-proxy bench budget schema
+.PHONY: run-firmware run-storm run-radio run-node run-worker run-envoy
 
-test: lint test-host test-cross test-firmware test-js
+test: lint test-host test-cross test-firmware test-js test-proxy
 
 $(NODE_TOOLS): package-lock.json
 	npm ci --ignore-scripts
 
-dist: dist-js
+dist: dist-js dist-proxy
+
+dist-proxy: $(NODE_TOOLS)
+	$(CROSS) tests/setup/wasm.sh weir-proxy proxy
+	mkdir -p dist && wasm-opt -O2 $(WASM)/proxy/weir_proxy.wasm -o dist/weir-proxy.wasm --strip-debug
+	@bytes=$$(wc -c <dist/weir-proxy.wasm); echo "weir-proxy.wasm: $$bytes bytes, of 400000 allowed"; [ $$bytes -le 400000 ]
 
 # The examples and benchmarks find the package among the tools.
 dist-js: $(NODE_TOOLS)
@@ -32,6 +37,7 @@ lint: dist-js
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
 	for workspace in . $(FIRMWARE); do (cd $$workspace && cargo fmt --all --check) || exit; done
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	$(CROSS) cargo clippy --locked -p weir-proxy -p weir-js-hot -p weir-empty-filter --target wasm32-unknown-unknown -- -D warnings
 	for workspace in $(FIRMWARE); do \
 	  $(CROSS) cargo clippy --locked --manifest-path $$workspace/Cargo.toml --target-dir target --target $(M0) -- -D warnings || exit; \
 	done
@@ -51,10 +57,15 @@ test-firmware:
 test-js: dist-js
 	$(TOOLS) chromium -- tests/js/run.sh
 
-bench: dist-js
+test-proxy: dist-proxy
+	$(TOOLS) envoy -- node --test --test-timeout=180000 --test-reporter=spec tests/proxy/*.test.mjs
+
+bench: dist
 	cargo run --locked --profile bench -p weir-bench
 	$(EMULATOR) cargo run -q --locked -p weir-firmware-tests
 	node tests/bench/js/main.mjs
+	$(CROSS) tests/setup/wasm.sh weir-empty-filter proxy
+	$(TOOLS) envoy wrk -- node tests/bench/proxy/main.mjs $(WASM)/proxy/weir_empty_filter.wasm
 
 budget:
 	$(EMULATOR) cargo run -q --locked -p weir-firmware-tests -- --record
@@ -74,3 +85,6 @@ run-node: dist-js
 run-worker: dist-js
 	@echo "Try six times:  curl -i -H 'x-api-key: a' http://127.0.0.1:8787  (or 8788, which is another isolate)"
 	examples/worker/run.sh
+
+run-envoy: dist-proxy
+	$(TOOLS) envoy -- tsx examples/envoy/run.mts

@@ -30,6 +30,12 @@ impl<C> Ticket<C> {
         self.start
     }
 
+    /// Makes the latency this long if the call is recorded `now`, for one that is judged after it was timed.
+    #[doc(hidden)]
+    pub fn set_latency(&mut self, now: Instant, latency: Duration) {
+        self.start = Instant::from_micros(now.as_micros().saturating_sub(latency.as_micros()));
+    }
+
     /// What the policy remembers about the call.
     #[inline]
     pub const fn claim(&self) -> &C {

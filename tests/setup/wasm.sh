@@ -6,4 +6,4 @@ cargo fetch -q --locked --target wasm32-unknown-unknown
 # Panic locations would otherwise carry this machine's paths into what is shipped.
 for registry in "${CARGO_HOME:-$HOME/.cargo}"/registry/src/*; do remap+=" --remap-path-prefix=$registry/="; done
 export CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_RUSTFLAGS="${CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_RUSTFLAGS:-}$remap"
-exec cargo build -q --locked -p "$1" --profile "$2" --target wasm32-unknown-unknown
+exec cargo rustc -q --locked -p "$1" --lib --crate-type cdylib --profile "$2" --target wasm32-unknown-unknown

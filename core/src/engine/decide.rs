@@ -78,6 +78,13 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         verdict
     }
 
+    /// The switches that are in the rules themselves.
+    #[inline(always)]
+    fn ask_rules(&self, resource: &Resource<L>, call: &Call<'_>) -> Result<(), Rejection> {
+        let is_off = resource.mode == Mode::Disabled || call.get_priority() < self.plan.system.floor;
+        if is_off { Err(Rejection::new(Reason::SwitchedOff)) } else { Ok(()) }
+    }
+
     #[inline(always)]
     fn ask_system(&mut self, call: &Call<'_>) -> Verdict {
         let priority = call.get_priority();
@@ -180,9 +187,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         if let Some(list) = &resource.access {
             access::verdict(list.allows, search(&list.keys, key_of(call, list.key), |name| name).is_some())?;
         }
-        if resource.mode == Mode::Disabled {
-            return Err(Rejection::new(Reason::SwitchedOff));
-        }
+        self.ask_rules(resource, call)?;
         let Some(queue) = &resource.queue else {
             return self.face_chain(resource, call, Standing::First, start_after, claim);
         };
@@ -279,6 +284,9 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         if call.resource.is_none() && !self.plan.resources.is_empty() {
             return Err(Rejection::new(Reason::Denied));
         }
+        if call.get_priority() < self.plan.system.floor {
+            return Err(Rejection::new(Reason::SwitchedOff));
+        }
         let wait = self.ask_system(call)?;
         if charges {
             self.charge_system(call, claim)?;
@@ -293,9 +301,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         call: &Call<'_>,
         claim: &mut Claim,
     ) -> Result<(), Rejection> {
-        if resource.mode == Mode::Disabled {
-            return Err(Rejection::new(Reason::SwitchedOff));
-        }
+        self.ask_rules(resource, call)?;
         let (now, priority, old_pass) = (self.now, call.get_priority(), claim.pass);
         self.visit_system(|cell| (cell.switch.verdict(priority), false)).unwrap_or(CONTENDED)?;
         let pass = self.visit_resource(resource, |cell| {

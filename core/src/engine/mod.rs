@@ -54,6 +54,12 @@ impl<L: Lists, S: Store> Engine<L, S> {
         self.outbox.push(Change::Reloaded, None);
     }
 
+    /// Its store.
+    #[doc(hidden)]
+    pub const fn store(&mut self) -> &mut S {
+        &mut self.store
+    }
+
     /// The resource with this name, for [`Call::to`].
     pub fn resource(&self, name: &str) -> Option<ResourceId> {
         self.plan.resource_id(name)

@@ -62,7 +62,9 @@ impl<L: Lists, W: DerefMut<Target = [u64]>> Engine<L, Memory<W>> {
     #[inline(always)]
     pub fn pass_plainly(&mut self, now: Instant, resource: ResourceId) -> Option<u32> {
         let system = cell::system(self.store.body(&self.plan.system.site)?)?;
-        let resource = self.plan.resource_mut(Some(resource))?;
+        let floor = self.plan.system.floor;
+        let resource =
+            self.plan.resource_mut(Some(resource)).filter(|resource| resource.priority >= floor)?;
         if !resource.is_breaker_alone()
             || system.pressure.is_watching()
             || !system.switch.admits(resource.priority)

@@ -159,6 +159,8 @@ impl<L: Lists> Resource<L> {
 pub struct System<L: Lists> {
     /// Its identity.
     pub site: Site,
+    /// Calls below this priority are switched off.
+    pub floor: Priority,
     /// System protection's settings.
     pub rule: SystemRule,
     /// Its gauges, each [named](named_gauge).

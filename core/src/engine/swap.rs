@@ -29,6 +29,13 @@ pub struct ValueName {
     pub shard: u32,
 }
 
+impl ValueName {
+    /// Whether it is the cell of system protection, and of the switch over all resources.
+    pub const fn is_system(self) -> bool {
+        self.kind == Kind::System as u8
+    }
+}
+
 /// A host's shared values.
 pub trait SharedValues {
     /// A private copy of a value.
@@ -63,6 +70,16 @@ impl<V: SharedValues> Swapped<V> {
     /// `seed` should be random; the first engine to use a table sets its seed for all.
     pub const fn new(values: V, seed: u64, generation: u64, since: Instant) -> Self {
         Self { values, seed, generation, since }
+    }
+
+    /// Makes these the rules of another generation, as when they are put back after others.
+    pub const fn set_generation(&mut self, generation: u64, since: Instant) {
+        (self.generation, self.since) = (generation, since);
+    }
+
+    /// The host's values.
+    pub const fn values(&mut self) -> &mut V {
+        &mut self.values
     }
 
     /// A table keeps the number of shards that it began with, and they grow or shrink with `max_keys`.

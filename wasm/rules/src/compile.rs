@@ -4,7 +4,7 @@ use weir_core::internal::{
     Access, BreakerRule, Limit, LimitRef, LimitRule, Lists, MissingKey, Plan, Queue, Resource, RetryRule,
     Site, System, identify,
 };
-use weir_core::{Duration, Stats};
+use weir_core::{Duration, Priority, Stats};
 
 use crate::error::{At, Problem, suggestion};
 use crate::file::{
@@ -89,7 +89,12 @@ pub(crate) fn compile(file: &RuleFile, host: &Host) -> Result<Compiled, Problem>
 
     let (at, no_system) = (At("system"), SystemSection::default());
     let section = file.system.as_ref().unwrap_or(&no_system);
-    let system = System { site: Site::new(0), rule: section.rule(at, host)?, gauges: section.gauges(at)? };
+    let system = System {
+        site: Site::new(0),
+        floor: section.shed_below.unwrap_or(Priority::Low),
+        rule: section.rule(at, host)?,
+        gauges: section.gauges(at)?,
+    };
 
     sort(&mut resources, |resource| resource.site.id().to_be_bytes().into());
     sort(&mut compiler.limits, |limit| limit.site.id().to_be_bytes().into());
@@ -115,12 +120,6 @@ impl Compiler<'_> {
     /// Finds or adds a key source, and notes that the current resource uses it.
     fn key_index(&mut self, at: At<'_>, source: &KeySource, missing: MissingKey) -> Result<usize, Problem> {
         at.require((1..=8).contains(&source.parts().len()), "key", "a key has from 1 to 8 parts")?;
-        self.note_need(
-            at,
-            "key",
-            Feature::Properties,
-            source.parts().iter().any(|part| matches!(part, KeyPart::Property(_))),
-        );
         let mut source = source.clone();
         source.needs_every_part = missing != MissingKey::Share && source.parts().len() > 1;
         let index = self.key_sources.iter().position(|known| *known == source).unwrap_or_else(|| {

@@ -280,6 +280,8 @@ sections! {
         max_latency: Option<Duration> as "shape::Duration",
         /// Sheds while a reading that the host feeds in is past its threshold.
         gauges: Named<GaugeSection>,
+        /// Switches off every call below this priority. Default: low, which switches off none.
+        shed_below: Option<Priority> as "shape::Priority",
         /// The time between one level of shedding and the next. Default: 1s.
         step: Option<Duration> as "shape::Duration",
     }

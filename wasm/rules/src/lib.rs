@@ -194,6 +194,12 @@ impl Rules {
         }
     }
 
+    /// Whether they have a `system` section.
+    #[doc(hidden)]
+    pub const fn protects_system(&self) -> bool {
+        self.file.system.is_some()
+    }
+
     /// The different keys that the rules use, in the order that [`Call::keys`](weir_core::Call::keys) takes them.
     pub fn key_sources(&self) -> &[KeySource] {
         &self.key_sources

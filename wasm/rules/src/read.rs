@@ -23,6 +23,8 @@ pub(crate) enum Found<'a> {
     Text(&'a str),
     List,
     Mapping,
+    /// Something that no setting takes.
+    Other,
 }
 
 pub(crate) enum Complaint {
@@ -197,6 +199,10 @@ impl<'de, const UNTYPED: bool> Visitor<'de> for Reader<'_, UNTYPED> {
 
     fn visit_str<E: Error>(mut self, text: &str) -> Result<(), E> {
         self.set(Found::Text(text))
+    }
+
+    fn visit_bytes<E: Error>(mut self, _: &[u8]) -> Result<(), E> {
+        self.set(Found::Other)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<(), A::Error> {

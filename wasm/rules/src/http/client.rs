@@ -11,7 +11,7 @@ use crate::key::{KeyPart, KeySource};
 use crate::network::masked;
 
 /// Reads an address, with or without a port, brackets or a zone. An IPv4 address in IPv6 form is IPv4.
-pub(crate) fn address(text: &[u8]) -> Option<IpAddr> {
+pub fn address(text: &[u8]) -> Option<IpAddr> {
     let text = text.trim_ascii();
     let has_one_colon = text.iter().filter(|byte| **byte == b':').count() == 1;
     let text = before(text.strip_prefix(b"[").unwrap_or(text), if has_one_colon { b":" } else { b"]%" });
@@ -22,9 +22,9 @@ impl HttpSection {
     /// A client can write what it likes at the start of X-Forwarded-For, so entries count from the end. If the
     /// entry is not there, the request did not come through the proxies.
     pub fn client(&self, request: &dyn Request) -> Option<IpAddr> {
-        let forwarded = usize::from(self.trusted_hops).checked_sub(1).and_then(|hops| {
-            address(request.header("x-forwarded-for")?.rsplit(|byte| *byte == b',').nth(hops)?)
-        });
+        let forwarded = usize::from(self.trusted_hops)
+            .checked_sub(1)
+            .and_then(|hops| address(request.forwarded_for()?.rsplit(|byte| *byte == b',').nth(hops)?));
         forwarded.or_else(|| address(&request.peer()?))
     }
 

@@ -12,10 +12,11 @@ use std::rc::Rc;
 use weir_core::internal::Quota;
 use weir_core::{Call, Cause, Duration, Key, Outcome};
 
+pub use self::client::address;
 use self::reply::Policy;
-pub use self::reply::{Headers, Reply};
+pub use self::reply::{GRPC_STATUSES, Headers, Reply};
 use self::route::Router;
-use crate::file::ResourceSection;
+use crate::file::{Dialect, ResourceSection};
 use crate::values::Status;
 use crate::{KeyPart, Rules};
 
@@ -23,6 +24,11 @@ use crate::{KeyPart, Rules};
 pub trait Request {
     /// A header by its name in lower case, or one of `:method`, `:authority` and `:path`.
     fn header(&self, name: &str) -> Option<Vec<u8>>;
+
+    /// X-Forwarded-For, as it arrived.
+    fn forwarded_for(&self) -> Option<Vec<u8>> {
+        self.header("x-forwarded-for")
+    }
 
     /// The address at the other end of the connection, as text.
     fn peer(&self) -> Option<Vec<u8>>;
@@ -52,6 +58,22 @@ pub(crate) struct Endpoint {
 }
 
 impl Rules {
+    /// The resources that no request can match.
+    #[doc(hidden)]
+    pub fn unmatched_resources(&self) -> impl Iterator<Item = &str> {
+        self.file
+            .resources
+            .iter()
+            .filter(|(_, section)| section.matches.is_none())
+            .map(|(name, _)| name.as_str())
+    }
+
+    /// Whether responses have RateLimit headers.
+    #[doc(hidden)]
+    pub fn tells_quotas(&self) -> bool {
+        self.file.dialect() != Dialect::None
+    }
+
     /// The position of the resource that a request matches.
     #[doc(hidden)]
     pub fn route(&self, request: &dyn Request) -> Option<usize> {

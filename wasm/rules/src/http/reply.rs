@@ -10,6 +10,10 @@ use crate::file::{Dialect, FallbackSection};
 /// Headers, with their names in lower case.
 pub type Headers = Vec<(String, String)>;
 
+/// The HTTP status that each gRPC status stands for, by its number.
+pub const GRPC_STATUSES: [u16; 17] =
+    [200, 499, 500, 400, 504, 404, 409, 403, 429, 400, 409, 400, 501, 500, 503, 500, 401];
+
 /// A response that Weir gives itself.
 #[derive(Debug)]
 pub struct Reply {
@@ -19,6 +23,10 @@ pub struct Reply {
     pub headers: Headers,
     /// Its body.
     pub body: String,
+    /// Why Weir is answering: a reason, `failed` or `timed_out`.
+    pub reason: &'static str,
+    /// The gRPC status that says the same.
+    pub grpc_status: u8,
     /// Whether it is the resource's fallback.
     pub is_fallback: bool,
 }
@@ -100,7 +108,16 @@ impl Reply {
             Cause::TimedOut => (504, "timed_out", None),
             _ => (502, "failed", None),
         };
-        let mut reply = Self { status, headers: Vec::new(), body: format!("{reason}\n"), is_fallback: false };
+        let grpc_status =
+            GRPC_STATUSES.iter().position(|known| *known == status).map_or(14, |code| code as u8);
+        let mut reply = Self {
+            status,
+            reason,
+            grpc_status,
+            headers: Vec::new(),
+            body: format!("{reason}\n"),
+            is_fallback: false,
+        };
         match fallback.filter(|_| status != 403) {
             Some(FallbackSection { status, headers, body }) => {
                 (reply.status, reply.body, reply.is_fallback) = (status.unwrap_or(200), body.clone(), true);

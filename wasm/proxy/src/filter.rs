@@ -1,0 +1,272 @@
+//! One worker's filter: its rules, its streams, and the tick that wakes them.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::rc::Rc;
+
+use weir_core::internal::{Swapped, identify};
+use weir_core::{Call, Change, Duration, Instant, Policy, ResourceId, Waiter};
+use weir_rules::http::Exchange;
+use weir_rules::{Feature, Heap, Host, Rules};
+
+use crate::Proxy;
+use crate::metrics::Metrics;
+use crate::reign::Candidate;
+use crate::request::{Current, connection};
+use crate::shared::Shared;
+use crate::stream::{Step, Stream};
+
+pub type Engine<P> = weir_core::Engine<Heap, Swapped<Shared<P>>>;
+
+/// How long a slot, or a place in a queue, outlives a worker's VM that has vanished.
+pub const LEASE: Duration = Duration::from_secs(9);
+const IDLE_TICK: Duration = Duration::from_millis(250);
+/// No worker can wake another, so each looks this often whether its first waiter's turn has come.
+const QUEUE_TICK: Duration = Duration::from_millis(1);
+
+/// The filter of one worker, for one plugin.
+pub struct Filter<P: Proxy> {
+    proxy: P,
+    shared: Shared<P>,
+    rules: Rc<Rules>,
+    candidate: Candidate,
+    /// Made for the first request, since rules that are only configured must leave no trace.
+    engine: Option<Engine<P>>,
+    /// Whether these rules reigned when last we looked, and we have looked since the last tick.
+    is_sure_of_reign: bool,
+    /// The Unix time at which the monotonic clock read zero. It is the same for every worker.
+    clock_zero: Instant,
+    /// What the clock last read. Each reading is a call to the host.
+    last_read: Instant,
+    /// Tells this worker's waiters from the others'.
+    worker: u32,
+    streams: HashMap<u32, (Box<Stream>, Option<ResourceId>)>,
+    agenda: BTreeSet<(Instant, u32)>,
+    /// For each resource, this worker's streams in the queue, in order. Some may have left it.
+    queues: HashMap<ResourceId, VecDeque<u32>>,
+    metrics: Metrics,
+    next_tick: Instant,
+    has_warned_of_address: bool,
+}
+
+fn read_rules(proxy: &impl Proxy, text: &[u8]) -> Result<Rules, String> {
+    let text = str::from_utf8(text)
+        .map_err(|_| "the configuration must be JSON text, in a google.protobuf.StringValue")?;
+    let rules = Rules::from_json(text).map_err(|problem| problem.to_string())?;
+    for (feature, why) in [
+        (Feature::Retry, "retries are the router's: set the route's retry_policy"),
+        (Feature::Gauges, "the filter has no readings to feed a gauge"),
+        (
+            Feature::GivenKeys,
+            "no request has a `key`: use ip, a header, a cookie, a query parameter or a property",
+        ),
+        (Feature::Cluster, "this limit holds for this proxy alone"),
+    ] {
+        for path in rules.settings_that_need(feature) {
+            proxy.warn(&format!("{path} cannot be honoured here: {why}"));
+        }
+    }
+    for name in rules.unmatched_resources() {
+        proxy
+            .warn(&format!("resources.{name} has no match, so no request reaches it; match: {{}} takes all"));
+    }
+    Ok(rules)
+}
+
+impl<P: Proxy> Filter<P> {
+    /// Reads the plugin's configuration, or says what is wrong with it and where.
+    pub fn new(proxy: P, configuration: &[u8]) -> Result<Self, String> {
+        let rules = Rc::new(read_rules(&proxy, configuration)?);
+        let mut shared = Shared::new(proxy.clone(), &proxy.property(&["plugin_name"]).unwrap_or_default());
+        let ours = Instant::ZERO + (proxy.unix_time() - proxy.monotonic_time());
+        let clock_zero = shared.update("clock", |stored| stored.is_none().then_some(ours)).unwrap_or(ours);
+        Ok(Self {
+            candidate: Candidate {
+                rules: identify(0, configuration),
+                configured_at: clock_zero + proxy.monotonic_time(),
+            },
+            worker: proxy.random() as u32,
+            proxy,
+            shared,
+            rules,
+            engine: None,
+            is_sure_of_reign: false,
+            clock_zero,
+            last_read: clock_zero,
+            streams: HashMap::new(),
+            agenda: BTreeSet::new(),
+            queues: HashMap::new(),
+            metrics: Metrics::default(),
+            next_tick: Instant::MAX,
+            has_warned_of_address: false,
+        })
+    }
+
+    fn now(&mut self) -> Instant {
+        self.last_read = self.clock_zero + self.proxy.monotonic_time();
+        self.last_read
+    }
+
+    fn make_engine(&mut self) -> Option<Engine<P>> {
+        let host = Host::new(0).clock_zero_at(Duration::ZERO).leasing_for(LEASE);
+        let mut shared = self.shared.clone();
+        shared.may_keep_system_cell = !self.rules.protects_system();
+        // Generation 0 follows whatever rules are in the cells, until ours reign.
+        let store = Swapped::new(shared, self.proxy.random(), 0, Instant::ZERO);
+        let mut engine = Engine::new(self.rules.plan(&host), store)?;
+        engine.note_quotas(self.rules.tells_quotas());
+        for name in self.rules.resources() {
+            self.metrics.add(engine.resource(name)?, name);
+        }
+        Some(engine)
+    }
+
+    /// Rules that do not reign ask on every request, and those that do on one request in each tick.
+    fn seek_reign(&mut self, now: Instant) {
+        if self.engine.is_none() {
+            self.engine = self.make_engine();
+        }
+        let reign = self.candidate.reign(&mut self.shared, now, Some(connection(&self.proxy)));
+        self.is_sure_of_reign = reign.is_some() && self.engine.is_some();
+        if let Some((reign, engine)) = reign.zip(self.engine.as_mut()) {
+            engine.store().set_generation(reign.generation, reign.since);
+        }
+    }
+
+    /// Takes a new request. Returns whether it may go on; if not, it has been answered or will be resumed.
+    pub fn request(&mut self, id: u32) -> bool {
+        let now = self.now();
+        if !self.is_sure_of_reign {
+            self.seek_reign(now);
+        }
+        let request = Current::new(&self.proxy);
+        let position = self.rules.route(&request);
+        let exchange = Exchange::new(&self.rules, &request, position);
+        if request.was_misled.get() && !std::mem::replace(&mut self.has_warned_of_address, true) {
+            self.proxy.warn(
+                "Envoy takes clients' addresses from X-Forwarded-For, which they can forge, so these clients count as \
+                 having no address; set use_remote_address in Envoy, or http.trusted_hops in the rules",
+            );
+        }
+        let Some(engine) = &self.engine else {
+            let contended = weir_core::Rejection::new(weir_core::Reason::Contended);
+            self.proxy.reply(id, &exchange.reply(weir_core::Cause::Refused(contended), None));
+            return false;
+        };
+
+        let resource = exchange.resource().and_then(|name| engine.resource(name));
+        let call = resource.map_or(Call::unmatched(), Call::to);
+        let waiter = Waiter::new(u64::from(self.worker) << 32 | u64::from(id), now);
+        let stream = Stream::new(id, exchange, call, waiter, self.rules.renews_slots(position), now);
+        self.streams.insert(id, (Box::new(stream), resource));
+        self.step(id, Some(now), Stream::admit).unwrap_or(false)
+    }
+
+    /// Takes a response's headers. Returns whether they may go on; if not, the request has been answered.
+    pub fn response_headers(&mut self, id: u32, is_end: bool) -> bool {
+        self.step(id, None, |stream, step| stream.response_headers(step, is_end)).unwrap_or(true)
+    }
+
+    /// Takes the end of a response that has a body or trailers.
+    pub fn response_end(&mut self, id: u32, has_trailers: bool) {
+        // The latency is already known, and a time that is up to a tick old will do for the rest.
+        self.step(id, Some(self.last_read), |stream, step| stream.response_end(step, has_trailers));
+    }
+
+    /// Takes the end of a stream, however it came.
+    pub fn close(&mut self, id: u32) {
+        let is_timeless = self.streams.get(&id).is_some_and(|(stream, _)| !stream.needs_time());
+        self.step(id, is_timeless.then_some(self.last_read), Stream::close);
+        self.streams.remove(&id);
+    }
+
+    /// Moves a stream on, and then brings the agenda, the queues, the metrics and the tick into line.
+    fn step<T>(
+        &mut self,
+        id: u32,
+        now: Option<Instant>,
+        action: impl FnOnce(&mut Stream, &mut Step<'_, P>) -> T,
+    ) -> Option<T> {
+        let now = now.unwrap_or_else(|| self.now());
+        let ((stream, resource), engine) = self.streams.get_mut(&id).zip(self.engine.as_mut())?;
+        let (was_due, was_queued) = (stream.due, stream.is_queued());
+        let now = now.max(engine.latest());
+        let result = action(stream, &mut Step { proxy: &self.proxy, engine, rules: &self.rules, now });
+
+        if stream.due != was_due {
+            self.agenda.remove(&(was_due, id));
+        }
+        if stream.due != Instant::MAX {
+            self.agenda.insert((stream.due, id));
+        }
+        if let Some(resource) = *resource {
+            self.metrics.touch(resource);
+            if stream.is_queued() && !was_queued {
+                self.queues.entry(resource).or_default().push_back(id);
+            }
+        }
+        while let Some(event) = engine.poll_event() {
+            if let (Change::Breaker(state), Some(resource)) = (event.change(), event.resource()) {
+                self.metrics.set_breaker(&self.proxy, resource, state);
+            }
+        }
+        self.plan_tick(now);
+        Some(result)
+    }
+
+    fn plan_tick(&mut self, now: Instant) {
+        let period = match () {
+            () if !self.queues.is_empty() => QUEUE_TICK,
+            () if self.metrics.is_behind() => Metrics::DELAY,
+            () => IDLE_TICK,
+        };
+        let wanted = self.agenda.first().map_or(Instant::MAX, |(due, _)| *due).min(now + period);
+        if wanted < self.next_tick {
+            self.next_tick = wanted;
+            self.proxy.tick_after(wanted - now);
+        }
+    }
+
+    /// Wakes the streams that are due or may have their turn, and publishes the metrics.
+    pub fn tick(&mut self) {
+        let now = self.now();
+        // Nothing asks for an earlier tick until this one is over.
+        self.next_tick = Instant::ZERO;
+        let due: Vec<_> = self.agenda.range(..=(now, u32::MAX)).map(|(_, id)| *id).collect();
+        for id in due {
+            self.step(id, Some(now), Stream::wake);
+        }
+        for resource in self.queues.keys().copied().collect::<Vec<_>>() {
+            self.serve_queue(resource, now);
+        }
+        if self.metrics.is_due(now) {
+            self.publish_metrics();
+        }
+        if let Some(engine) = &mut self.engine {
+            engine.store().values().forget_system_cell();
+        }
+        (self.is_sure_of_reign, self.next_tick) = (false, Instant::MAX);
+        self.plan_tick(now);
+    }
+
+    fn serve_queue(&mut self, resource: ResourceId, now: Instant) {
+        let is_queued =
+            |filter: &Self, id| filter.streams.get(&id).is_some_and(|(stream, _)| stream.is_queued());
+        while let Some(&id) = self.queues.get(&resource).and_then(VecDeque::front) {
+            if is_queued(self, id) {
+                self.step(id, Some(now), Stream::wake);
+            }
+            if is_queued(self, id) {
+                return;
+            }
+            self.queues.entry(resource).or_default().pop_front();
+        }
+        self.queues.remove(&resource);
+    }
+
+    /// Gives the proxy the counts that it lacks. The tick does so too.
+    pub fn publish_metrics(&mut self) {
+        if let Some(engine) = &mut self.engine {
+            self.metrics.publish(&self.proxy, engine, self.last_read);
+        }
+    }
+}

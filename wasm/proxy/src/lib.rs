@@ -1,0 +1,74 @@
+//! Weir as a proxy-wasm filter. Each of the proxy's workers runs a [`Filter`], and they share one state.
+//!
+//! The filter reaches its host only through [`Proxy`], so tests can run several against a simulated one.
+
+#![allow(missing_debug_implementations)]
+
+#[cfg(target_family = "wasm")]
+mod envoy;
+mod filter;
+mod metrics;
+mod reign;
+mod request;
+mod response;
+mod shared;
+mod stream;
+
+use weir_core::Duration;
+use weir_rules::http::Reply;
+
+pub use crate::filter::Filter;
+
+/// Which of a stream's header maps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Map {
+    Request,
+    Response,
+    Trailers,
+}
+
+/// The kinds of metric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Metric {
+    Counter,
+    Gauge,
+}
+
+/// What the filter needs of its host. Headers and properties are those of the current stream.
+pub trait Proxy: Clone {
+    /// A clock that never steps, and that every worker shares.
+    fn monotonic_time(&self) -> Duration;
+    /// The time since the Unix epoch.
+    fn unix_time(&self) -> Duration;
+    /// Random bits.
+    fn random(&self) -> u64;
+    /// Has [`Filter::tick`] called after this long, in place of the time that was set before.
+    fn tick_after(&self, delay: Duration);
+    /// Writes a warning to the proxy's log.
+    fn warn(&self, message: &str);
+
+    /// A shared value and its version.
+    fn get(&self, key: &str) -> Option<(Vec<u8>, u32)>;
+    /// Writes a shared value if it is still at this version, or still missing. Says whether it did.
+    fn swap(&self, key: &str, value: &[u8], version: Option<u32>) -> bool;
+
+    /// A header or a trailer.
+    fn header(&self, map: Map, name: &str) -> Option<Vec<u8>>;
+    /// Sets a header of the response.
+    fn set_header(&self, name: &str, value: &str);
+    /// One of the proxy's properties.
+    fn property(&self, path: &[&str]) -> Option<Vec<u8>>;
+    /// Lets a paused request go on.
+    fn resume(&self, stream: u32);
+    /// Answers a request.
+    fn reply(&self, stream: u32, reply: &Reply);
+
+    /// Defines a metric, or finds it, and returns its number.
+    fn define_metric(&self, kind: Metric, name: &str) -> u32;
+    /// Adds to a metric.
+    fn add_to_metric(&self, metric: u32, amount: i64);
+    /// Sets a gauge.
+    fn set_metric(&self, metric: u32, value: u64);
+}

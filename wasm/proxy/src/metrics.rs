@@ -1,0 +1,126 @@
+//! Copies the engine's counts to the proxy's metrics. Host calls are dear, so it does so in batches.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use weir_core::{BreakerState, Duration, Instant, Reason, ResourceId, Stats};
+
+use crate::filter::Engine;
+use crate::{Metric, Proxy};
+
+struct Published {
+    /// The end of each metric's name. Envoy's `stats_tags` can make labels of such parts.
+    suffix: String,
+    /// In the order of [`counts`]: the metric's number, once it has one, and how much it has been given.
+    metrics: Vec<(Option<u32>, u64)>,
+    breaker: Option<u32>,
+    is_behind: bool,
+}
+
+#[derive(Default)]
+pub struct Metrics {
+    resources: HashMap<ResourceId, Published>,
+    behind: Vec<ResourceId>,
+    published_at: Instant,
+}
+
+/// Each count's name, in two parts, and its value.
+fn counts(stats: &Stats) -> impl Iterator<Item = (&'static str, &'static str, u64)> {
+    let totals = [
+        ("in_flight", "", stats.in_flight()),
+        ("admitted_total", "", stats.admitted()),
+        ("succeeded_total", "", stats.succeeded()),
+        ("failed_total", "", stats.failed()),
+        ("slow_total", "", stats.slow()),
+        ("overflowed_total", "", stats.overflowed()),
+    ];
+    let refusals = Reason::REFUSALS.iter().flat_map(|&reason| {
+        [
+            ("refused_total.reason.", reason.name(), stats.refused(reason)),
+            ("would_refuse_total.reason.", reason.name(), stats.would_refuse(reason)),
+        ]
+    });
+    let fallbacks = stats.fallbacks().map(|(cause, count)| ("fallbacks_total.cause.", cause, count));
+    totals.into_iter().chain(refusals).chain(fallbacks)
+}
+
+/// Anything but a letter, a digit, `_` and `-` is written as `_` and its bytes in hexadecimal.
+fn suffix(resource: &str) -> String {
+    resource.bytes().fold(String::from(".resource."), |mut name, byte| {
+        _ = match byte {
+            b'_' | b'-' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => name.write_char(byte.into()),
+            _ => write!(name, "_{byte:02x}"),
+        };
+        name
+    })
+}
+
+impl Metrics {
+    /// The least time between batches.
+    pub const DELAY: Duration = Duration::from_millis(50);
+
+    pub fn add(&mut self, resource: ResourceId, name: &str) {
+        let blank =
+            || Published { suffix: suffix(name), metrics: Vec::new(), breaker: None, is_behind: false };
+        self.resources.entry(resource).or_insert_with(blank);
+    }
+
+    /// Notes that a resource's counts have changed.
+    pub fn touch(&mut self, resource: ResourceId) {
+        if let Some(published) = self.resources.get_mut(&resource).filter(|published| !published.is_behind) {
+            published.is_behind = true;
+            self.behind.push(resource);
+        }
+    }
+
+    pub fn is_behind(&self) -> bool {
+        !self.behind.is_empty()
+    }
+
+    /// A batch of many resources waits longer, for up to two seconds.
+    pub fn is_due(&self, now: Instant) -> bool {
+        let wait = Duration::from_millis(4 * self.behind.len().min(500) as u64);
+        self.is_behind() && now >= self.published_at + wait.max(Self::DELAY)
+    }
+
+    pub fn publish<P: Proxy>(&mut self, proxy: &P, engine: &mut Engine<P>, now: Instant) {
+        self.published_at = now;
+        for resource in std::mem::take(&mut self.behind) {
+            let Some(published) = self.resources.get_mut(&resource) else { continue };
+            published.is_behind = false;
+            if published.metrics.is_empty() {
+                published.metrics.resize(counts(&Stats::new()).count(), (None, 0));
+                if let Some(state) = engine.breaker_state(now, resource) {
+                    published.set_breaker(proxy, state);
+                }
+            }
+            let Some(stats) = engine.stats(resource) else { continue };
+            for ((name, label, count), (metric, given)) in counts(stats).zip(&mut published.metrics) {
+                // Those with a label appear when they first rise, since most never do.
+                if count == *given && (metric.is_some() || !label.is_empty()) {
+                    continue;
+                }
+                let kind = if name == "in_flight" { Metric::Gauge } else { Metric::Counter };
+                let define = || proxy.define_metric(kind, &format!("weir_{name}{label}{}", published.suffix));
+                let (metric, change) = (*metric.get_or_insert_with(define), count as i64 - *given as i64);
+                if change > 0 || change < 0 && kind == Metric::Gauge {
+                    proxy.add_to_metric(metric, change);
+                }
+                *given = count;
+            }
+        }
+    }
+
+    pub fn set_breaker(&mut self, proxy: &impl Proxy, resource: ResourceId, state: BreakerState) {
+        if let Some(published) = self.resources.get_mut(&resource) {
+            published.set_breaker(proxy, state);
+        }
+    }
+}
+
+impl Published {
+    fn set_breaker(&mut self, proxy: &impl Proxy, state: BreakerState) {
+        let define = || proxy.define_metric(Metric::Gauge, &format!("weir_breaker_state{}", self.suffix));
+        proxy.set_metric(*self.breaker.get_or_insert_with(define), state as u64);
+    }
+}

@@ -1,0 +1,198 @@
+//! One request's passage: admission, the response's headers, its end, and the stream's.
+
+use weir_core::internal::{Claim, Quota};
+use weir_core::{
+    Admission, Call, Cause, Duration, Guard, Instant, Notice, Outcome, Policy, Progress, Ticket, Waiter,
+};
+use weir_rules::Rules;
+use weir_rules::http::Exchange;
+
+use crate::filter::{Engine, LEASE};
+use crate::{Map, Proxy, response};
+
+enum Stage {
+    Admitting(Admission<()>),
+    /// It is with the upstream, which has until this time to send headers.
+    Calling(Ticket<()>, Instant),
+    /// The headers were good, and came after this long. The end of the response may still make it a failure.
+    Streaming(Ticket<()>, u16, Duration),
+    /// Its outcome is in, and it holds only its slots.
+    Judged(Ticket<()>),
+    Over,
+}
+
+/// What a step of a stream is given.
+pub struct Step<'a, P: Proxy> {
+    pub proxy: &'a P,
+    pub engine: &'a mut Engine<P>,
+    pub rules: &'a Rules,
+    pub now: Instant,
+}
+
+pub struct Stream {
+    id: u32,
+    exchange: Exchange,
+    call: Call<'static>,
+    claim: Claim,
+    quota: Option<Quota>,
+    stage: Stage,
+    renews_slots: bool,
+    /// When [`wake`](Self::wake) is next wanted.
+    pub due: Instant,
+}
+
+impl Stream {
+    pub fn new(
+        id: u32,
+        exchange: Exchange,
+        call: Call<'static>,
+        waiter: Waiter,
+        renews_slots: bool,
+        now: Instant,
+    ) -> Self {
+        let (call, stage) = (call.waiter(waiter), Stage::Admitting(Admission::new(now, &call)));
+        Self { id, exchange, call, claim: Claim::EMPTY, quota: None, stage, renews_slots, due: Instant::MAX }
+    }
+
+    pub fn is_queued(&self) -> bool {
+        matches!(&self.stage, Stage::Admitting(admission) if admission.is_queued())
+    }
+
+    /// Asks for admission, and answers a refusal. Returns whether the request may go on.
+    pub fn admit<P: Proxy>(&mut self, step: &mut Step<'_, P>) -> bool {
+        let Stage::Admitting(admission) = &mut self.stage else { return false };
+        let keys = self.exchange.keys(step.rules);
+        let mut guard = step.engine.holding(&mut self.claim);
+        let progress = admission.poll(&mut guard, step.now, &self.exchange.call(self.call, &keys));
+        let timeout = guard.terms(&()).timeout;
+        self.quota = step.engine.quota().or(self.quota);
+
+        match progress {
+            Progress::Wait(until) => self.due = until,
+            Progress::Ready(Ok(ticket)) => {
+                self.stage = Stage::Calling(ticket, ticket.start() + timeout);
+                self.plan_wake(step.now);
+                return true;
+            }
+            Progress::Ready(Err(rejection)) => {
+                (self.stage, self.due) = (Stage::Over, Instant::MAX);
+                self.reply(step, Cause::Refused(rejection));
+            }
+        }
+        false
+    }
+
+    fn plan_wake(&mut self, now: Instant) {
+        let deadline = if let Stage::Calling(_, deadline) = self.stage { deadline } else { Instant::MAX };
+        let renews = self.renews_slots && self.claim.has_slot();
+        self.due =
+            if renews { deadline.min(now + Duration::from_micros(LEASE.as_micros() / 3)) } else { deadline };
+    }
+
+    /// Does whatever has come due: asks again, times out, or renews the slots.
+    pub fn wake<P: Proxy>(&mut self, step: &mut Step<'_, P>) {
+        match &mut self.stage {
+            Stage::Admitting(_) => {
+                if self.admit(step) {
+                    step.proxy.resume(self.id);
+                }
+                return;
+            }
+            &mut Stage::Calling(_, deadline) if step.now >= deadline => {
+                self.judge(step, Outcome::Failure);
+                self.reply(step, Cause::TimedOut);
+            }
+            Stage::Calling(ticket, _) | Stage::Streaming(ticket, ..) | Stage::Judged(ticket)
+                if self.renews_slots =>
+            {
+                step.engine.holding(&mut self.claim).renew(step.now, ticket);
+            }
+            _ => {}
+        }
+        self.plan_wake(step.now);
+    }
+
+    fn reply<P: Proxy>(&mut self, step: &mut Step<'_, P>, cause: Cause) {
+        let reply = self.exchange.reply(cause, self.quota);
+        if reply.is_fallback {
+            step.engine.notice(step.now, &self.call, Notice::FellBack(cause));
+        }
+        step.proxy.reply(self.id, &reply);
+    }
+
+    fn judge<P: Proxy>(&mut self, step: &mut Step<'_, P>, outcome: Outcome) {
+        let mut ticket = match self.stage {
+            Stage::Calling(ticket, _) => ticket,
+            Stage::Streaming(mut ticket, _, latency) => {
+                ticket.set_latency(step.now, latency);
+                ticket
+            }
+            _ => return,
+        };
+        step.engine.holding(&mut self.claim).record(step.now, &mut ticket, outcome);
+        self.stage = Stage::Judged(ticket);
+    }
+
+    fn judge_status<P: Proxy>(&mut self, step: &mut Step<'_, P>, status: u16, outcome: Outcome) {
+        step.engine.refund_limits(step.now, &mut self.claim, self.exchange.refunds(status));
+        self.judge(step, outcome);
+    }
+
+    /// Returns whether the response may go on. Weir's own replies come this way too, and count for nothing.
+    pub fn response_headers<P: Proxy>(&mut self, step: &mut Step<'_, P>, is_end: bool) -> bool {
+        let (Stage::Calling(ticket, _), proxy) = (&self.stage, step.proxy) else { return true };
+        let latency = step.now - ticket.start();
+        let streaming = *ticket;
+        let http_status = response::status(proxy);
+        let grpc_status =
+            if is_end && http_status == 200 { response::grpc_status(proxy, Map::Response) } else { None };
+        let status = grpc_status.unwrap_or(http_status);
+        let outcome = response::outcome(proxy, &self.exchange, status);
+
+        // A probe cannot wait for the end of an endless response, but a gRPC call has no status before then.
+        let is_urgent = step.engine.terms(&self.claim).is_probe && !response::is_grpc(proxy);
+        if is_end || is_urgent || outcome != Outcome::Success {
+            self.judge_status(step, status, outcome);
+        } else {
+            self.stage = Stage::Streaming(streaming, status, latency);
+        }
+        if outcome == Outcome::Failure && grpc_status.is_none() && self.exchange.has_fallback() {
+            self.reply(step, Cause::Failed);
+            return false;
+        }
+        for (name, value) in self.exchange.headers(self.quota) {
+            proxy.set_header(&name, &value);
+        }
+        true
+    }
+
+    pub fn response_end<P: Proxy>(&mut self, step: &mut Step<'_, P>, has_trailers: bool) {
+        let Stage::Streaming(_, status, _) = self.stage else { return };
+        let status = has_trailers
+            .then(|| response::grpc_status(step.proxy, Map::Trailers))
+            .flatten()
+            .unwrap_or(status);
+        self.judge_status(step, status, self.exchange.outcome(status));
+    }
+
+    /// Gives back whatever it still holds.
+    pub fn close<P: Proxy>(&mut self, step: &mut Step<'_, P>) {
+        match self.stage {
+            Stage::Streaming(..) if response::was_reset(step.proxy) => self.judge(step, Outcome::Failure),
+            Stage::Streaming(..) => self.response_end(step, false),
+            _ => self.judge(step, Outcome::Cancelled),
+        }
+        let mut guard = step.engine.holding(&mut self.claim);
+        match &mut self.stage {
+            Stage::Admitting(admission) => admission.cancel(&mut guard, step.now, &self.call),
+            Stage::Judged(ticket) => guard.release(step.now, ticket),
+            _ => {}
+        }
+        (self.stage, self.due) = (Stage::Over, Instant::MAX);
+    }
+
+    /// Whether any step but [`response_headers`](Self::response_headers) that is still to come depends on the time.
+    pub fn needs_time(&self) -> bool {
+        matches!(self.stage, Stage::Admitting(_) | Stage::Calling(..)) || self.claim.has_slot()
+    }
+}
