@@ -47,6 +47,7 @@ mod bulkhead;
 mod call;
 mod chain;
 mod clock;
+mod cluster;
 mod degrade;
 mod engine;
 mod error;
@@ -107,7 +108,9 @@ portable_atomic::cfg_has_atomic_cas! {
 #[doc(hidden)]
 pub mod internal {
     pub use crate::breaker::rule::BreakerRule;
+    pub use crate::cluster::{Ask, Grant, LEASE_SCRIPT, NODES_SCRIPT, StoreKey, WhenDown, ledger::Ledger};
     pub use crate::degrade::pressure::SystemRule;
+    pub use crate::engine::cluster::LeaseTicket;
     pub use crate::engine::holding::Holding;
     pub use crate::engine::notes::Quota;
     pub use crate::engine::plan::{

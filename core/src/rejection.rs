@@ -30,9 +30,9 @@ pub enum Reason {
     Denied,
     /// The other side asked for a pause, as with `Retry-After`.
     Paused,
-    /// Shared state stayed busy for too long to decide.
+    /// Shared state stayed busy, or out of reach, for too long to decide.
     Contended,
-    /// Not yet decided: the call waits in a queue. Only a call with a [`Waiter`](crate::Waiter) gets this.
+    /// Not yet decided: the call waits in a queue, as only one with a [`Waiter`](crate::Waiter) can, or for its fleet.
     Queued,
 }
 
@@ -71,22 +71,23 @@ impl Reason {
     }
 
     /// Which reason a call gets when several policies refuse it: the highest, and the first among equals.
-    /// A full bulkhead is lowest, so it is the reason only when a place in its queue would be of use.
+    /// A full bulkhead and a wait for a lease are lowest, so they are the reason only when waiting would be of use.
     #[inline]
     const fn rank(self) -> u8 {
         match self {
-            Self::Denied => 4,
-            Self::SwitchedOff => 3,
-            Self::TooCostly => 2,
-            Self::BulkheadFull => 0,
-            _ => 1,
+            Self::Denied => 5,
+            Self::SwitchedOff => 4,
+            Self::TooCostly => 3,
+            Self::BulkheadFull => 1,
+            Self::Queued => 0,
+            _ => 2,
         }
     }
 
     /// Whether waiting cannot help, so that no time is given.
     #[inline]
     pub(crate) const fn is_final(self) -> bool {
-        self.rank() > 1
+        self.rank() > 2
     }
 }
 

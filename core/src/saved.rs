@@ -48,6 +48,8 @@ pub(crate) enum Kind {
     Queue = 5,
     Resource = 6,
     System = 7,
+    /// Never saved.
+    Leases = 8,
 }
 
 /// The buffer is too small to save into.

@@ -20,6 +20,7 @@ pub struct Stats {
     latency_sum: Duration,
     latency: [u64; LATENCY_BUCKETS],
     overflowed: u64,
+    degraded: u64,
     refused: [u64; REASONS],
     would_refuse: [u64; REASONS],
     /// One for each reason, then failures, then timeouts.
@@ -54,6 +55,7 @@ impl Stats {
             latency_sum: Duration::ZERO,
             latency: [0; _],
             overflowed: 0,
+            degraded: 0,
             refused: [0; _],
             would_refuse: [0; _],
             fallbacks: [0; _],
@@ -100,6 +102,11 @@ impl Stats {
         self.overflowed
     }
 
+    /// Calls that a cluster limit decided without its store, which was slow or down.
+    pub const fn degraded(&self) -> u64 {
+        self.degraded
+    }
+
     /// The fallbacks used for each cause: a [reason's name](Reason::name), `failed` or `timed_out`.
     pub fn fallbacks(&self) -> impl Iterator<Item = (&'static str, u64)> {
         Reason::REFUSALS.iter().map(|reason| reason.name()).chain(["failed", "timed_out"]).zip(self.fallbacks)
@@ -134,6 +141,10 @@ impl Stats {
 
     pub(crate) fn count_overflow(&mut self) {
         bump(&mut self.overflowed);
+    }
+
+    pub(crate) fn count_degraded(&mut self) {
+        bump(&mut self.degraded);
     }
 
     pub(crate) fn count_notice(&mut self, notice: Notice) {
@@ -174,7 +185,7 @@ impl Default for Stats {
     }
 }
 
-/// Keeps [`Stats`] for the guard inside it, in 592 bytes. Put it outermost.
+/// Keeps [`Stats`] for the guard inside it, in 600 bytes. Put it outermost.
 ///
 /// ```
 /// use weir_core::{Call, Guard, Instant, Measured, Rate, Reason, TokenBucket};
@@ -184,7 +195,7 @@ impl Default for Stats {
 ///     let _ = guard.admit(Instant::ZERO, &Call::new());
 /// }
 /// assert_eq!((guard.stats().admitted(), guard.stats().refused(Reason::RateLimited)), (1, 2));
-/// # assert_eq!(size_of::<weir_core::Stats>(), 592);
+/// # assert_eq!(size_of::<weir_core::Stats>(), 600);
 /// ```
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

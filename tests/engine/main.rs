@@ -23,6 +23,7 @@ macro_rules! on_both_stores {
 
 mod allocation;
 mod chain;
+mod cluster;
 mod races;
 mod reload;
 mod saved;

@@ -9,6 +9,7 @@ use crate::breaker::circuit::{Circuit, CircuitHead};
 use crate::breaker::convert::OldCircuit;
 use crate::breaker::rule::BreakerRule;
 use crate::bulkhead::line::{Line, LineHead, Spot};
+use crate::cluster::lease::Lease;
 use crate::degrade::pressure::{Pressure, PressureState, SystemRule};
 use crate::keyed::convert::OldTable;
 use crate::keyed::table::{Slot, Table, TableHead};
@@ -157,6 +158,7 @@ pub enum Spec<'a> {
     Resource { breaker: BreakerRule, retry: RetryRule },
     Queue { max_wait: Duration, capacity: u16 },
     System { rule: SystemRule, gauges: &'a [Gauge] },
+    Leases { count: usize },
 }
 
 impl Spec<'_> {
@@ -166,6 +168,7 @@ impl Spec<'_> {
             Self::Resource { .. } => Kind::Resource,
             Self::Queue { .. } => Kind::Queue,
             Self::System { .. } => Kind::System,
+            Self::Leases { .. } => Kind::Leases,
         }
     }
 
@@ -181,6 +184,7 @@ impl Spec<'_> {
                 breaker.timer_count().wrapping_add(breaker.history_bytes().div_ceil(8)),
             ),
             Self::Queue { capacity, .. } => (words_of::<LineHead>(), capacity.into(), words_of::<Spot>()),
+            Self::Leases { count } => (0, count as u64, words_of::<Lease>()),
             Self::System { gauges, .. } => {
                 (words_of::<SystemStart>(), gauges.len() as u64, words_of::<Gauge>())
             }
@@ -208,6 +212,7 @@ impl Spec<'_> {
                 (start.breaker_rule, start.retry_rule, start.retry) = (breaker, retry, RetryState::new(seed));
             }
             Self::Queue { max_wait, .. } => *split(body)?.0 = LineHead::new(max_wait),
+            Self::Leases { .. } => {}
             Self::System { rule, gauges } => {
                 let (start, rest) = split::<SystemStart>(body)?;
                 start.rule = rule;
@@ -237,6 +242,8 @@ impl Spec<'_> {
                     cell.circuit.adopt(&OldCircuit::with(start.breaker_rule, start.breaker, old)?, handover);
                 }
             }
+            // They were for the old rules.
+            Self::Leases { .. } => {}
             Self::Queue { .. } if handover.is_restart => {}
             Self::Queue { .. } => line(body)?.adopt(old),
             Self::System { .. } => {

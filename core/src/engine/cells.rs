@@ -4,10 +4,12 @@
 use heapless::Deque;
 
 use super::cell::{self, Header, ResourceCell, SystemCell, split};
+use super::cluster::Link;
 use super::notes::Notes;
 use super::plan::{Limit, Lists, Plan, Queue, Resource};
 use super::store::{CellRef, Store};
 use crate::bulkhead::line::Line;
+use crate::cluster::lease::Lease;
 use crate::keyed::table::{Table, Tag};
 use crate::math::bump;
 use crate::{BreakerState, Change, Event, Instant, ResourceId};
@@ -18,6 +20,7 @@ pub(super) struct Outbox {
     pub events: Deque<Event, 16>,
     pub lost_updates: u64,
     pub notes: Notes,
+    pub link: Link,
 }
 
 impl Outbox {
@@ -47,6 +50,8 @@ pub(super) struct Cells<'a, L: Lists, S> {
     pub must_land: bool,
     /// Whether the call's key has found a table full.
     pub has_overflowed: bool,
+    /// Whether a cluster limit has had to do without its store.
+    pub is_degraded: bool,
 }
 
 impl<L: Lists, S: Store> Cells<'_, L, S> {
@@ -161,6 +166,21 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
     pub fn line<T>(&mut self, queue: &Queue, mut change: impl FnMut(&mut Line<'_>) -> T) -> Option<T> {
         let mut result = None;
         self.line_through(queue, &mut |line| result = Some(change(line))).and(result)
+    }
+
+    #[inline(never)]
+    pub fn lease(
+        &mut self,
+        limit: &Limit<L>,
+        tag: Tag,
+        change: &mut dyn FnMut(&mut Lease) -> bool,
+    ) -> Option<()> {
+        let (site, _) = limit.cluster.as_ref()?;
+        self.update(
+            (site, tag.shard(site.shards)),
+            || limit.lease_spec(),
+            |_, body| Some(((), change(Lease::find(bytemuck::try_cast_slice_mut(body).ok()?, tag)?))),
+        )
     }
 
     #[inline(never)]

@@ -27,6 +27,13 @@ pub(super) struct Held {
 impl Held {
     const NONE: Self = Self { id: 0, index: 0, born: 0, tag: Tag::VACANT, mark: 0 };
 
+    /// In place of a cell's birth.
+    const LEASED: u32 = u32::MAX;
+
+    pub fn leased(LimitRef { id, index }: LimitRef, tag: Tag) -> Self {
+        Self { id, index, born: Self::LEASED, tag, mark: 0 }
+    }
+
     #[inline]
     pub fn new(LimitRef { id, index }: LimitRef, born: u32, charge: KeyedReceipt) -> Self {
         Self { id, index, born, tag: charge.tag, mark: charge.receipt.mark }
@@ -149,6 +156,9 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
 
     fn update_held(&mut self, held: &mut Held, cost: u32, update: Update) {
         let Some(limit) = self.plan.limit(LimitRef { id: held.id, index: held.index }) else { return };
+        if held.born == Held::LEASED {
+            return self.update_lease(limit, held.tag, cost, update);
+        }
         let (now, before) = (self.now, *held);
         let mark = self.visit_table(limit, held.tag, |table, born| {
             let mut charge = KeyedReceipt { tag: before.tag, receipt: Receipt { mark: before.mark, cost } };

@@ -60,8 +60,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
     /// How much the call's key has left of the resource's limit at this position.
     pub fn usage(&mut self, now: Instant, call: &Call<'_>, position: usize) -> Option<Usage> {
         let mut cells = self.cells(now, false);
-        let (_, limit, tag) =
-            cells.allowance(*cells.plan.resource(cells.plan.addressee(call))?.limits.get(position)?, call)?;
+        let (_, limit, tag) = cells.allowance_at(call, position)?;
         let now = cells.now;
         cells.visit_table(limit, tag, |table, _| {
             let place = table.place::<Any>(now, tag);

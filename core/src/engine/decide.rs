@@ -8,6 +8,7 @@ use super::claim::{Claim, Held};
 use super::plan::{Limit, LimitRef, Lists, MAX_LIMITS, MissingKey, Mode, Resource};
 use super::store::Store;
 use crate::bulkhead::line::Standing;
+use crate::cluster::WhenDown;
 use crate::degrade::access;
 use crate::keyed::table::Tag;
 use crate::limiter::meter::{Any, Demand};
@@ -17,7 +18,7 @@ use crate::{Call, Duration, Key, Reason, Rejection, Verdict};
 const CONTENDED: Verdict = Err(Rejection::CONTENDED);
 
 #[inline]
-fn key_of<'k>(call: &Call<'k>, source: usize) -> Option<Key<'k>> {
+pub(super) fn key_of<'k>(call: &Call<'k>, source: usize) -> Option<Key<'k>> {
     if call.keys.is_empty() { call.key } else { call.keys.get(source).copied().flatten() }
 }
 
@@ -44,32 +45,54 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         }
     }
 
-    /// Asks one limit or bulkhead. If it agrees and there is a place for the receipt, it is charged too.
+    pub fn allowance_at(&self, call: &Call<'_>, position: usize) -> Option<(LimitRef, &'a Limit<L>, Tag)> {
+        self.allowance(*self.plan.resource(self.plan.addressee(call))?.limits.get(position)?, call)
+    }
+
+    /// Asks one limit or bulkhead. If it agrees and there is a claim, it is charged too.
     #[inline]
     fn ask_limit(
         &mut self,
         reference: LimitRef,
         call: &Call<'_>,
-        receipt: Option<(&mut Claim, usize)>,
+        place: usize,
+        claim: Option<&mut Claim>,
     ) -> Verdict {
         let Some(outer) = self.plan.limit(reference) else { return Ok(Duration::ZERO) };
         let Some((reference, limit, tag)) = self.allowance(reference, call) else {
             let is_denied = outer.missing_key == MissingKey::Refuse;
             return if is_denied { Err(Rejection::new(Reason::Denied)) } else { Ok(Duration::ZERO) };
         };
-        let (now, charges) = (self.now, receipt.is_some());
+        let mut nodes = 1;
+        if let Some((_, when_down)) = limit.cluster.filter(|_| self.outbox.link.nodes > 0) {
+            if self.now >= self.outbox.link.down_until {
+                return self.ask_lease((reference, limit, tag), call, place, claim);
+            }
+            self.is_degraded = true;
+            match when_down {
+                WhenDown::Local => nodes = self.outbox.link.nodes,
+                WhenDown::Admit => return Ok(Duration::ZERO),
+                WhenDown::Refuse => return CONTENDED,
+            }
+        }
+        let (now, charges) = (self.now, claim.is_some());
         let notes_quota = self.outbox.notes.wants_quota && !outer.is_dry_run && !limit.rule.holds_slots();
         let answer = self.table(limit, tag, |table, born| {
             let place = table.place::<Any>(now, tag);
-            let verdict = table.check::<Any>(place, Demand::of(call, table.rule));
+            let mut demand = Demand::of(call, table.rule);
+            // A node's share of the rule is the whole rule at so many times the price. One call always fits.
+            if nodes > 1 {
+                demand.cost = demand.cost.saturating_mul(nodes).min(table.rule.limit).max(demand.cost);
+            }
+            let verdict = table.check::<Any>(place, demand);
             let held = (charges && verdict.is_ok())
-                .then(|| Held::new(reference, born, table.commit::<Any>(place, call.cost)));
+                .then(|| Held::new(reference, born, table.charge::<Any>(place, demand.cost)));
             let usage = notes_quota.then(|| table.usage::<Any>(place));
             ((verdict, held, usage, place.is_overflow()), held.is_some() || table.rule.remembers_refusals())
         });
         let (verdict, held, usage, is_overflow) = answer.ok_or(Rejection::CONTENDED)?;
         self.has_overflowed |= is_overflow;
-        if let Some(((claim, place), held)) = receipt.zip(held) {
+        if let Some((claim, held)) = claim.zip(held) {
             claim.hold(place, held);
         }
         if let Some(usage) = usage {
@@ -171,8 +194,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         if call.is_exempt && place != Claim::BULKHEAD {
             return Ok(Duration::ZERO);
         }
-        let receipt = claim.map(|claim| (claim, place));
-        self.ask_limit(limit, call, receipt).map_err(|no| no.by_policy((place % MAX_LIMITS) as u8))
+        self.ask_limit(limit, call, place, claim).map_err(|no| no.by_policy((place % MAX_LIMITS) as u8))
     }
 
     /// Decides on a call to a resource. With `start_after`, it is charged too, and starts no sooner than that.
@@ -200,7 +222,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
                 Ok(_) if start_after.is_some() && call.waiter.is_some() => {
                     _ = self.line(queue, |line| line.leave(call))
                 }
-                Err(no) if call.waiter.is_some() => {
+                Err(no) if call.waiter.is_some() && no.reason() != Reason::Queued => {
                     return Err(self.line(queue, |line| line.refuse(now, call, no)).unwrap_or(no));
                 }
                 _ => {}
@@ -272,8 +294,8 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         self.charge_system(call, claim)?;
         self.charge_resource(resource, call, wait, claim)?;
         for gate in self.gates(resource, true) {
-            claim.would_refuse =
-                claim.would_refuse.or(self.ask_gate(gate, call, Some(claim)).err().map(|no| no.reason()));
+            let reason = self.ask_gate(gate, call, Some(claim)).err().map(|no| no.reason());
+            claim.would_refuse = claim.would_refuse.or(reason.filter(|reason| *reason != Reason::Queued));
         }
         Ok(wait)
     }

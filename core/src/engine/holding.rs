@@ -23,6 +23,13 @@ impl<L: Lists, S: Store> Engine<L, S> {
     }
 }
 
+impl<L: Lists, S> Holding<'_, L, S> {
+    /// The engine itself.
+    pub const fn engine(&mut self) -> &mut Engine<L, S> {
+        self.inner
+    }
+}
+
 impl<L: Lists, S: Store> Policy for Holding<'_, L, S> {
     type Claim = ();
 

@@ -8,7 +8,7 @@ use super::cell::{self, Header, Site, Spec};
 use super::plan::{Lists, Plan, identify};
 use super::store::{CellRef, Store};
 use crate::Instant;
-use crate::saved::{Bytes, Handover, Persist, Reader, Writer};
+use crate::saved::{Bytes, Handover, Kind, Persist, Reader, Writer};
 
 /// Cells in words that the engine owns.
 #[derive(Debug)]
@@ -64,7 +64,7 @@ impl<L: Lists, W: DerefMut<Target = [u64]>> Engine<L, Memory<W>> {
         let generation = self.store.generation.wrapping_add(1);
         let mut new = Self::new(plan, Memory { generation, ..Memory::new(words, self.store.seed) })?;
         let handover = Handover::reload(now.max(self.latest));
-        self.plan.visit_cells(|site, spec| {
+        self.plan.visit_cells(&mut |site, spec| {
             let mut old = self.store.cell(site);
             if let Some(Header { born, .. }) = old.read() {
                 new.adopt(spec.kind() as u32, site.id, old, born, handover);
@@ -102,9 +102,9 @@ impl<L: Lists, W: DerefMut<Target = [u64]>> Engine<L, Memory<W>> {
 
 impl<L: Lists, W: DerefMut<Target = [u64]>> Persist for Engine<L, Memory<W>> {
     fn write_state(&self, writer: &mut Writer<'_>) {
-        self.plan.visit_cells(|site, spec| {
+        self.plan.visit_cells(&mut |site, spec| {
             let mut cell = self.store.cell(site);
-            if cell.read::<Header>().is_some() {
+            if cell.read::<Header>().is_some() && spec.kind() != Kind::Leases {
                 writer.record(spec.kind(), site.id, &[cell.0]);
             }
         });

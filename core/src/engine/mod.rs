@@ -3,6 +3,7 @@
 pub(crate) mod cell;
 mod cells;
 pub(crate) mod claim;
+pub(crate) mod cluster;
 mod control;
 mod decide;
 pub(crate) mod holding;
@@ -20,8 +21,8 @@ use self::claim::Claim;
 use self::plan::{Lists, Mode, Plan};
 use self::store::Store;
 use crate::{
-    Call, Change, Duration, Event, Instant, Notice, Policy, Rejection, ResourceId, RetryRequest, Stats,
-    Terms, Update, Verdict,
+    Call, Change, Duration, Event, Instant, Notice, Policy, Reason, Rejection, ResourceId, RetryRequest,
+    Stats, Terms, Update, Verdict,
 };
 
 /// Enforces a rule file; the `weir-rules` crate makes one. It is a [`Policy`] like any other, and each call
@@ -38,7 +39,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
     /// An engine for this plan, unless the store has no place for it.
     #[doc(hidden)]
     pub fn new(mut plan: Plan<L>, mut store: S) -> Option<Self> {
-        plan.place_cells(|site, spec| store.place(site, spec))?;
+        plan.place_cells(&mut |site, spec| store.place(site, spec))?;
         Some(Self { plan, store, outbox: Outbox::default(), latest: Instant::ZERO })
     }
 
@@ -85,6 +86,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
             now: self.latest,
             must_land,
             has_overflowed: false,
+            is_degraded: false,
         }
     }
 
@@ -109,18 +111,26 @@ impl<L: Lists, S: Store> Engine<L, S> {
             Call { resource: claim.resource, priority, waiter: call.waiter.filter(|_| !is_dry_run), ..*call };
 
         let mut verdict = cells.decide(resource, &call, start_after, claim);
+        if verdict.is_err_and(|no| no.reason() != Reason::Queued) {
+            cells.outbox.notes.lease = None;
+        }
         if is_dry_run {
             if let Err(rejection) = verdict {
                 claim.reset(&call);
-                claim.would_refuse = Some(rejection.reason());
+                claim.would_refuse = Some(rejection.reason()).filter(|reason| *reason != Reason::Queued);
             }
             cells.outbox.notes.quota = None;
             verdict = Ok(Duration::ZERO);
         }
-        let has_overflowed = cells.has_overflowed;
+        let Cells { has_overflowed, is_degraded, .. } = cells;
         if let Some(resource) = self.plan.resource_mut(call.resource) {
             if has_overflowed && (start_after.is_some() || verdict.is_err()) {
                 resource.stats.count_overflow();
+            }
+            if is_degraded
+                && verdict.map_or_else(|no| no.reason() != Reason::Queued, |_| start_after.is_some())
+            {
+                resource.stats.count_degraded();
             }
             match verdict {
                 Ok(_) if start_after.is_some() => resource.stats.count_admission(claim.would_refuse),

@@ -19,12 +19,14 @@ pub struct Quota {
 pub(super) struct Notes {
     pub wants_quota: bool,
     pub quota: Option<Quota>,
+    /// The position of a limit that wants a lease.
+    pub lease: Option<usize>,
 }
 
 impl Notes {
     #[inline]
     pub fn clear(&mut self) {
-        self.quota = None;
+        (self.quota, self.lease) = (None, None);
     }
 
     pub fn note_quota(&mut self, limit: u64, usage: Usage, has_refused: bool) {

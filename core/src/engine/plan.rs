@@ -7,6 +7,8 @@ use core::ops::DerefMut;
 
 use super::cell::{Site, Spec};
 use crate::breaker::rule::BreakerRule;
+use crate::cluster::WhenDown;
+use crate::cluster::lease::WAYS;
 use crate::degrade::pressure::SystemRule;
 use crate::keyed::table::slots_for;
 use crate::limiter::rule::LimitRule;
@@ -78,6 +80,8 @@ pub struct Limit<L: Lists> {
     pub missing_key: MissingKey,
     /// Whether it only counts what it would refuse.
     pub is_dry_run: bool,
+    /// If it is shared by a cluster: where its leases are, and what to do without the store.
+    pub cluster: Option<(Site, WhenDown)>,
     /// The keys that have an allowance of their own, sorted.
     pub overrides: L::List<(L::List<u8>, LimitRef)>,
 }
@@ -85,6 +89,11 @@ pub struct Limit<L: Lists> {
 impl<L: Lists> Limit<L> {
     pub(super) fn spec(&self) -> Spec<'static> {
         Spec::Table { rule: self.rule, slots: self.key.map_or(1, |(_, max_keys)| slots_for(max_keys)) }
+    }
+
+    pub(super) fn lease_spec(&self) -> Spec<'static> {
+        let groups = |max_keys: u32| (max_keys as usize / WAYS).clamp(1, 2_048);
+        Spec::Leases { count: self.key.map_or(1, |(_, max_keys)| groups(max_keys).wrapping_mul(WAYS)) }
     }
 
     /// How many bytes its state takes.
@@ -210,7 +219,7 @@ impl<L: Lists> Plan<L> {
     /// How many words a [`Memory`](super::Memory) store needs for it.
     pub fn words(&self) -> u64 {
         let mut words = 0u64;
-        self.visit_cells(|_, spec| words = words.saturating_add(spec.words()));
+        self.visit_cells(&mut |_, spec| words = words.saturating_add(spec.words()));
         words
     }
 
@@ -249,7 +258,7 @@ impl<L: Lists> Plan<L> {
         self.limits.get(position(&self.limits, limit.id, limit.index, |limit| limit.site.id)?)
     }
 
-    pub(super) fn visit_cells(&self, mut visit: impl FnMut(&Site, Spec<'_>)) {
+    pub(super) fn visit_cells(&self, visit: &mut dyn FnMut(&Site, Spec<'_>)) {
         visit(&self.system.site, self.system.spec());
         for resource in self.resources.iter() {
             visit(&resource.site, resource.spec());
@@ -257,13 +266,18 @@ impl<L: Lists> Plan<L> {
                 visit(&queue.site, queue.spec());
             }
         }
-        self.limits.iter().for_each(|limit| visit(&limit.site, limit.spec()));
+        for limit in self.limits.iter() {
+            visit(&limit.site, limit.spec());
+            if let Some((site, _)) = &limit.cluster {
+                visit(site, limit.lease_spec());
+            }
+        }
     }
 
     /// Lets a store say where each cell is.
     pub(super) fn place_cells(
         &mut self,
-        mut place: impl FnMut(Site, Spec<'_>) -> Option<Site>,
+        place: &mut dyn FnMut(Site, Spec<'_>) -> Option<Site>,
     ) -> Option<()> {
         self.system.site = place(self.system.site, self.system.spec())?;
         for resource in self.resources.iter_mut() {
@@ -274,6 +288,9 @@ impl<L: Lists> Plan<L> {
         }
         for limit in self.limits.iter_mut() {
             limit.site = place(limit.site, limit.spec())?;
+            if let Some((site, when_down)) = limit.cluster {
+                limit.cluster = Some((place(site, limit.lease_spec())?, when_down));
+            }
         }
         Some(())
     }

@@ -7,6 +7,7 @@ use super::cell::{Header, Site, Spec, split};
 use super::plan::identify;
 use super::store::{CellRef, Store};
 use crate::Instant;
+use crate::cluster::lease::WAYS;
 use crate::keyed::table::GROUP;
 use crate::math::div_ceil;
 use crate::saved::{Bytes, FORMAT, Handover, Kind};
@@ -112,6 +113,7 @@ impl<V: SharedValues> Swapped<V> {
                 rule,
                 slots: div_ceil(slots, site.shards.into()).checked_next_multiple_of(GROUP as u64)?,
             },
+            Spec::Leases { count } => Spec::Leases { count: count.min(WAYS) },
             whole => whole,
         };
         let mut words = self.values.zeros(spec.words().try_into().ok()?)?;
@@ -130,6 +132,7 @@ impl<V: SharedValues> Store for Swapped<V> {
         let site = Site { seed: identify(self.seed, &site.id.to_le_bytes()), ..site };
         match spec {
             Spec::Table { slots, .. } if slots > 1 => self.directory(site, slots),
+            Spec::Leases { count } => Some(Site { shards: count.div_ceil(WAYS) as u32, ..site }),
             _ => Some(site),
         }
     }

@@ -300,6 +300,13 @@ impl Table<'_> {
         KeyedReceipt { tag: place.tag, receipt: receipt.unwrap_or(Receipt { mark: 0, cost: 0 }) }
     }
 
+    /// Charges this much, whatever the rule's price for a call.
+    #[inline]
+    pub fn charge<A: Algorithm>(&mut self, place: Place, amount: u32) -> KeyedReceipt {
+        let mark = self.meter(place.index).map_or(0, |mut meter| A::charge(&mut meter, amount));
+        KeyedReceipt { tag: place.tag, receipt: Receipt { mark, cost: amount } }
+    }
+
     pub fn usage<A: Algorithm>(&mut self, place: Place) -> Usage {
         self.meter(place.index).map_or(Usage::NOTHING, |mut meter| meter.usage::<A>())
     }

@@ -75,9 +75,9 @@ impl<const N: usize> RingStorage for [[u64; 2]; N] {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Usage {
-    limit: u32,
-    remaining: u32,
-    reset_after: Duration,
+    pub(crate) limit: u32,
+    pub(crate) remaining: u32,
+    pub(crate) reset_after: Duration,
 }
 
 impl Usage {

@@ -17,7 +17,7 @@ use crate::key::{KeyPart, KeySource};
 use crate::order::sort;
 use crate::settings::{listed_key, max_keys};
 use crate::values::LimitUse;
-use crate::{Feature, Host, MAX_KEY_SOURCES, MAX_STATE_BYTES};
+use crate::{Host, MAX_KEY_SOURCES, MAX_STATE_BYTES};
 
 // Saved state is found by identities that are built from these, so they never change.
 const RESOURCES: u64 = 0;
@@ -35,7 +35,7 @@ pub(crate) struct Compiled {
     pub plan: Plan<Heap>,
     pub key_sources: Vec<KeySource>,
     pub index: Index,
-    pub first_needs: Vec<(Feature, String)>,
+    pub first_cluster_limit: Option<String>,
 }
 
 struct Compiler<'a> {
@@ -46,7 +46,7 @@ struct Compiler<'a> {
     named_limits: Vec<&'a (String, LimitSection)>,
     key_sources: Vec<KeySource>,
     index: Index,
-    first_needs: Vec<(Feature, String)>,
+    first_cluster_limit: Option<String>,
     /// That of the resource being compiled.
     endpoint: Endpoint,
     /// The path of the allowance that takes the most memory, and its bytes.
@@ -60,7 +60,7 @@ pub(crate) fn compile(file: &RuleFile, host: &Host) -> Result<Compiled, Problem>
         limits: Vec::new(),
         named_limits: file.limits.iter().collect(),
         index: Index::default(),
-        first_needs: Vec::new(),
+        first_cluster_limit: None,
         endpoint: Endpoint::default(),
         key_sources: Vec::new(),
         largest: (String::new(), 0),
@@ -107,16 +107,15 @@ pub(crate) fn compile(file: &RuleFile, host: &Host) -> Result<Compiled, Problem>
         );
         return Err(Problem::new(&path, &message));
     }
-    Ok(Compiled { plan, key_sources: compiler.key_sources, index, first_needs: compiler.first_needs })
+    Ok(Compiled {
+        plan,
+        key_sources: compiler.key_sources,
+        index,
+        first_cluster_limit: compiler.first_cluster_limit,
+    })
 }
 
 impl Compiler<'_> {
-    fn note_need(&mut self, at: At<'_>, field: &str, feature: Feature, is_needed: bool) {
-        if is_needed && self.first_needs.iter().all(|(needed, _)| *needed != feature) {
-            self.first_needs.push((feature, format!("{}.{field}", at.0)));
-        }
-    }
-
     /// Finds or adds a key source, and notes that the current resource uses it.
     fn key_index(&mut self, at: At<'_>, source: &KeySource, missing: MissingKey) -> Result<usize, Problem> {
         at.require((1..=8).contains(&source.parts().len()), "key", "a key has from 1 to 8 parts")?;
@@ -165,8 +164,15 @@ impl Compiler<'_> {
             "missing_key needs a key, such as key: ip",
         )?;
         let rule = self.host.utc_offset.map_or(rule, |offset| rule.aligned(offset));
-        let limit =
-            Limit { site: Site::new(id), rule, key, missing_key, is_dry_run: false, overrides: Vec::new() };
+        let limit = Limit {
+            site: Site::new(id),
+            rule,
+            key,
+            missing_key,
+            is_dry_run: false,
+            cluster: None,
+            overrides: Vec::new(),
+        };
         if limit.state_bytes() > self.largest.1 {
             self.largest = (at.0.into(), limit.state_bytes());
         }
@@ -178,7 +184,11 @@ impl Compiler<'_> {
         let rule = section.rule(at, rate, section.burst)?;
         let mut limit =
             self.allowance(at, id, rule, section.key.as_ref(), (section.max_keys, section.missing_key))?;
-        self.note_need(at, "cluster", Feature::Cluster, section.cluster);
+        let cluster = |id| section.cluster.then_some((Site::new(id), section.when_down));
+        limit.cluster = cluster(id);
+        if section.cluster && self.first_cluster_limit.is_none() {
+            self.first_cluster_limit = Some(at.0.into());
+        }
         limit.is_dry_run = section.mode == LimitMode::DryRun;
         self.index.policies.push(Policy { limit: id, name: name.clone(), rate });
 
@@ -192,7 +202,7 @@ impl Compiler<'_> {
             let rate = own.rate.unwrap_or(rate);
             let rule = section.rule(at, rate, own.burst.or(section.burst))?;
             let own = self.allowance(at, id, rule, None, Default::default())?;
-            self.limits.push(own);
+            self.limits.push(Limit { cluster: cluster(id), is_dry_run: limit.is_dry_run, ..own });
             self.index.policies.push(Policy { limit: id, name: name.clone(), rate });
             limit.overrides.push((listed, LimitRef::new(id)));
         }

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use weir_core::Priority;
-use weir_core::internal::{MissingKey, Mode};
+use weir_core::internal::{MissingKey, Mode, WhenDown};
 
 use crate::error::At;
 use crate::file::*;
@@ -56,6 +56,12 @@ impl Display for Explanation<'_> {
         }
         for (name, resource) in file.resources.iter() {
             writeln!(out, "Resource {name:?}\n{resource}")?;
+        }
+        if let Some(fleet) = &file.fleet {
+            writeln!(out, "Fleet")?;
+            given!(out, server in fleet.server, "  The proxy filter leases from {server}, and reports to it.\n");
+            given!(out, url in fleet.rules_url.as_ref().or(fleet.server.as_ref()), "  It takes later rules from {url}.\n");
+            writeln!(out)?;
         }
         given!(out, system in file.system, "System\n{system}\n");
         Ok(())
@@ -170,6 +176,8 @@ impl Display for LimitSection {
             (self.counts == Counts::Calls, " Counts calls, whatever their cost."),
             (self.missing_key == MissingKey::Skip, " Calls with no key skip it."),
             (self.missing_key == MissingKey::Refuse, " Calls with no key are refused."),
+            (self.when_down == WhenDown::Admit, " While the store is down, it admits every call."),
+            (self.when_down == WhenDown::Refuse, " While the store is down, it refuses every call."),
             (self.start == Start::Empty, " Starts empty."),
             (self.mode == LimitMode::DryRun, " Dry run: it counts what it would refuse, and admits it."),
         ] {

@@ -1,6 +1,6 @@
 //! The rule file's shape. The doc comments here are the descriptions in its JSON Schema.
 
-use weir_core::internal::{MissingKey, Mode};
+use weir_core::internal::{MissingKey, Mode, WhenDown};
 use weir_core::{Duration, Priority, Rate};
 
 use crate::key::KeySource;
@@ -53,11 +53,12 @@ choices! {
 
 words!(Priority { Low = "low", Normal = "normal", Critical = "critical", });
 words!(Mode { Enforce = "enforce", DryRun = "dry_run", Disabled = "disabled", });
+words!(WhenDown { Local = "local", Admit = "admit", Refuse = "refuse", });
 words!(MissingKey { Share = "share", Skip = "skip", Refuse = "refuse", });
 
 sections! {
     /// A Weir rule file.
-    RuleFile {
+    pub(crate) RuleFile {
         /// Lets an editor find this schema. Weir ignores it.
         _schema = "$schema": Option<String>,
         /// The file's format version: 1.
@@ -70,10 +71,28 @@ sections! {
         resources: Named<ResourceSection>,
         /// Sheds the least important calls when the whole host is under pressure.
         system: Option<SystemSection>,
+        /// Where the proxy filter finds `weir serve`, and later rules. Other hosts are told that in code.
+        fleet: Option<FleetSection>,
+    }
+
+    /// Where the proxy filter finds `weir serve`, and later rules.
+    pub FleetSection {
+        /// The URL of `weir serve`.
+        server: Option<String>,
+        /// The Envoy cluster that leads to it. Default: the URL's host name.
+        server_cluster: Option<String>,
+        /// Its token.
+        token: Option<String>,
+        /// A URL to poll for rules. Default: the server's.
+        rules_url: Option<String>,
+        /// The Envoy cluster that leads to that. Default: the URL's host name.
+        rules_cluster: Option<String>,
+        /// How long a call waits for a lease. Default: 250ms.
+        timeout: Option<Duration> as "shape::Duration",
     }
 
     /// How an HTTP host tells who a client is.
-    HttpSection {
+    pub(crate) HttpSection {
         /// How many proxies in front of this one add to X-Forwarded-For. With none, that header is ignored.
         trusted_hops: u8,
         /// Clients that no limit applies to.
@@ -85,7 +104,7 @@ sections! {
     }
 
     /// The rules for one protected thing.
-    ResourceSection {
+    pub(crate) ResourceSection {
         /// Which HTTP requests are calls to it. The most specific match wins.
         matches = "match": Option<MatchSection>,
         /// The priority of calls that give none. Default: normal.
@@ -115,7 +134,7 @@ sections! {
     }
 
     /// Which HTTP requests are calls to a resource. All that is given must match.
-    MatchSection {
+    pub(crate) MatchSection {
         /// The host name.
         host: Option<String>,
         /// The whole path.
@@ -127,7 +146,7 @@ sections! {
     }
 
     /// An access list: `allow` or `deny`.
-    AccessSection {
+    pub(crate) AccessSection {
         /// What callers are told apart by. Default: key.
         key: KeySource,
         /// Only these are let in. A call with no key is refused.
@@ -137,7 +156,7 @@ sections! {
     }
 
     /// A rate limit.
-    LimitSection {
+    pub(crate) LimitSection {
         /// How it counts. Default: token_bucket.
         algorithm: Algorithm,
         /// How many, in how long. Required.
@@ -176,12 +195,14 @@ sections! {
         refund_on: Vec<Status>,
         /// token_bucket and fixed_window: one allowance across all machines.
         cluster: bool,
+        /// While the cluster's store is slow or down, each node allows its share (`local`), or all calls, or none. Default: local.
+        when_down: WhenDown as "shape::WhenDown",
         /// `dry_run` counts what it would refuse, and admits it.
         mode: LimitMode,
     }
 
     /// One key's own settings. What is not given is as in the limit.
-    OverrideSection {
+    pub(crate) OverrideSection {
         /// Its rate.
         rate: Option<Rate> as "shape::Rate",
         /// Its burst.
@@ -189,7 +210,7 @@ sections! {
     }
 
     /// A bound on the calls in flight.
-    BulkheadSection {
+    pub(crate) BulkheadSection {
         /// How many. Required.
         max_concurrent: Option<u32>,
         /// How many more may wait, first in first out.
@@ -205,7 +226,7 @@ sections! {
     }
 
     /// A circuit breaker. It opens when any criterion that is set is reached.
-    BreakerSection {
+    pub(crate) BreakerSection {
         /// Judges the results of this much time. Default: 10s.
         window: Option<Duration> as "shape::Duration",
         /// How many buckets `window` is cut into. Default: 10.
@@ -235,7 +256,7 @@ sections! {
     }
 
     /// Retries, with capped exponential backoff.
-    RetrySection {
+    pub(crate) RetrySection {
         /// How many attempts, the first included. Default: 3.
         attempts: Option<u32>,
         /// The pause before the first retry. Default: 100ms.
@@ -259,7 +280,7 @@ sections! {
     }
 
     /// A fixed HTTP response.
-    FallbackSection {
+    pub(crate) FallbackSection {
         /// Its status. Default: 200.
         status: Option<u16>,
         /// Its headers.
@@ -269,7 +290,7 @@ sections! {
     }
 
     /// System protection. It sheds low calls, then normal ones, and never critical ones.
-    SystemSection {
+    pub(crate) SystemSection {
         /// Caps the calls in flight, over all resources.
         max_concurrent: Option<u32>,
         /// Stops counting a call that has said nothing for this long, or up to a third longer. Default: never.
@@ -287,7 +308,7 @@ sections! {
     }
 
     /// A threshold on a reading: `above` or `below`.
-    GaugeSection {
+    pub(crate) GaugeSection {
         /// There is pressure while the reading is above this.
         above: Option<f64>,
         /// There is pressure while the reading is below this.

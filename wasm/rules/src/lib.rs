@@ -52,6 +52,8 @@ use crate::compile::{Compiled, compile};
 pub use crate::error::Problem;
 #[doc(hidden)]
 pub use crate::error::suggestion;
+#[doc(hidden)]
+pub use crate::file::FleetSection;
 use crate::file::RuleFile;
 pub use crate::key::{KeyPart, KeySource};
 use crate::read::read;
@@ -111,7 +113,7 @@ pub struct Rules {
     file: RuleFile,
     key_sources: Vec<KeySource>,
     index: http::Index,
-    first_needs: Vec<(Feature, String)>,
+    first_cluster_limit: Option<String>,
     state_bytes: u64,
 }
 
@@ -151,8 +153,8 @@ impl Rules {
         // A file that was caught half-written must not pass for one with no rules.
         let file =
             file.ok_or_else(|| Problem::new("", "the rule file is empty; for no rules at all, write {}"))?;
-        let Compiled { plan, key_sources, index, first_needs } = compile(&file, &Host::new(0))?;
-        Ok(Self { state_bytes: plan.words() * 8, file, key_sources, index, first_needs })
+        let Compiled { plan, key_sources, index, first_cluster_limit } = compile(&file, &Host::new(0))?;
+        Ok(Self { state_bytes: plan.words() * 8, file, key_sources, index, first_cluster_limit })
     }
 
     /// The plan for an engine on any store.
@@ -194,6 +196,12 @@ impl Rules {
         }
     }
 
+    /// Whether the resource at this position has a breaker.
+    #[doc(hidden)]
+    pub fn has_breaker(&self, resource: usize) -> bool {
+        self.file.resources.get(resource).is_some_and(|(_, section)| section.breaker.is_some())
+    }
+
     /// Whether they have a `system` section.
     #[doc(hidden)]
     pub const fn protects_system(&self) -> bool {
@@ -220,10 +228,16 @@ impl Rules {
         self.file.settings_that_need(feature)
     }
 
-    /// The first setting that needs `Properties` or `Cluster`, for a host that has no room for the whole list.
+    /// The path of the first limit that has `cluster: true`.
     #[doc(hidden)]
-    pub fn first_to_need(&self, feature: Feature) -> Option<&str> {
-        self.first_needs.iter().find(|(needed, _)| *needed == feature).map(|(_, path)| path.as_str())
+    pub fn first_cluster_limit(&self) -> Option<&str> {
+        self.first_cluster_limit.as_deref()
+    }
+
+    /// Where the proxy filter finds its fleet.
+    #[doc(hidden)]
+    pub const fn fleet(&self) -> Option<&FleetSection> {
+        self.file.fleet.as_ref()
     }
 
     /// The rules in plain words. The wording is for people, and may change.

@@ -24,6 +24,7 @@ pub(crate) struct Rate;
 pub(crate) struct Priority;
 pub(crate) struct Mode;
 pub(crate) struct MissingKey;
+pub(crate) struct WhenDown;
 
 macro_rules! schemas {
     ($($type:ident($generator:pat) => $schema:tt)+) => {$(
@@ -45,6 +46,7 @@ schemas! {
     Priority(_) => { "enum": ["low", "normal", "critical"] }
     Mode(_) => { "enum": ["enforce", "dry_run", "disabled"] }
     MissingKey(_) => { "enum": ["share", "skip", "refuse"] }
+    WhenDown(_) => { "enum": ["local", "admit", "refuse"] }
     Version(_) => { "const": 1 }
     Fraction(_) => { "anyOf": [{ "type": "number", "minimum": 0, "maximum": 1 }, { "type": "string", "pattern": r"%\s*$" }] }
     Status(_) => { "anyOf": [{ "type": "integer", "minimum": 100, "maximum": 599 }, { "type": "string", "pattern": "^[1-5]([0-9]{2}|[xX]{2})$" }] }

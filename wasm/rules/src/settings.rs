@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use weir_core::internal::{BreakerRule, LimitRule, RetryRule, SystemRule, named_gauge};
+use weir_core::internal::{BreakerRule, LimitRule, RetryRule, SystemRule, WhenDown, named_gauge};
 use weir_core::{ConfigError, Duration, Gauge, Rate};
 
 use crate::Host;
@@ -50,11 +50,10 @@ impl LimitSection {
             }
         }
         at.require(self.refund_on.len() <= 32, "refund_on", "there can be at most 32 of these")?;
-        let can_cluster = matches!(self.algorithm, Algorithm::TokenBucket | Algorithm::FixedWindow);
         at.require(
-            can_cluster || !self.cluster,
-            "cluster",
-            "only a token_bucket or a fixed_window can be shared by a cluster",
+            self.cluster || self.when_down == WhenDown::Local,
+            "when_down",
+            "when_down needs cluster: true",
         )?;
 
         let mut rule = at.check(match self.algorithm {
@@ -75,6 +74,16 @@ impl LimitSection {
             }
             Algorithm::SlidingLog => LimitRule::sliding_log(rate, self.entries(rate)),
         })?;
+        if self.cluster {
+            at.check(rule.for_cluster())?;
+            let is_plain =
+                self.max_wait.or(self.block_for).is_none() && self.queue.or(self.reserve).is_none();
+            at.require(
+                is_plain && self.start == Start::Full && self.refund_on.is_empty(),
+                "cluster",
+                "a cluster limit cannot have max_wait, queue, reserve, start, block_for or refund_on",
+            )?;
+        }
         apply!(at, rule, self: max_wait, queue, reserve, block_for);
         if self.start == Start::Empty {
             rule = at.check(rule.start_empty())?;

@@ -12,13 +12,13 @@ macro_rules! spelt {
 
 /// Defines sections in which every field is optional, and an unknown one is an error.
 macro_rules! sections {
-    ($(#[doc = $doc:literal] $name:ident {
+    ($(#[doc = $doc:literal] $visibility:vis $name:ident {
         $($(#[$meta:meta])* $field:ident $(= $spelt:literal)?: $type:ty $(as $shape:literal)?,)+
     })+) => {$(
         #[doc = $doc]
         #[derive(Clone, Debug, Default)]
         #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(default, deny_unknown_fields))]
-        pub(crate) struct $name {$(
+        $visibility struct $name {$(
             $(#[$meta])*
             $(#[cfg_attr(feature = "schema", schemars(rename = $spelt))])?
             $(#[cfg_attr(feature = "schema", schemars(with = $shape))])?

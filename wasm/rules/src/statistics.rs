@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use weir_core::internal::Store;
-use weir_core::{Engine, Instant, Reason};
+use weir_core::{Engine, Instant, Reason, Stats};
 
 use crate::{Heap, Rules};
 
@@ -27,13 +27,25 @@ fn counts(json: &mut String, counts: &mut dyn Iterator<Item = (&str, u64)>) {
     }
 }
 
+fn is_unused(stats: &Stats) -> bool {
+    stats.admitted() == 0 && Reason::REFUSALS.iter().all(|reason| stats.refused(*reason) == 0)
+}
+
 impl Rules {
     /// An object with an entry for each resource. `latency` has the counts of [`weir_core::Stats::latency_buckets`].
     #[doc(hidden)]
-    pub fn statistics<S: Store>(&self, engine: &mut Engine<Heap, S>, now: Instant) -> String {
+    pub fn statistics<S: Store>(
+        &self,
+        engine: &mut Engine<Heap, S>,
+        now: Instant,
+        skips_unused: bool,
+    ) -> String {
         let mut json = String::from("{");
         for name in self.resources() {
             let Some(resource) = engine.resource(name) else { continue };
+            if skips_unused && engine.stats(resource).is_none_or(is_unused) {
+                continue;
+            }
             let breaker = engine.breaker_state(now, resource);
             let Some(stats) = engine.stats(resource) else { continue };
 
@@ -47,6 +59,7 @@ impl Rules {
                 ("failed", stats.failed()),
                 ("slow", stats.slow()),
                 ("overflowed", stats.overflowed()),
+                ("degraded", stats.degraded()),
                 ("latency_sum_us", stats.latency_sum().as_micros()),
             ];
             counts(&mut json, &mut totals.into_iter());
