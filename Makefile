@@ -6,14 +6,16 @@ EMULATOR := $(CROSS) $(TOOLS) qemu defmt-print --
 FIRMWARE := tests/bare tests/firmware/chip examples/firmware/qemu examples/firmware/rp2040
 M0 := thumbv6m-none-eabi
 M4 := thumbv7em-none-eabihf
-WASM := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/wasm32-unknown-unknown
+NODE_TEST := node --test --test-concurrency=1 --test-timeout=300000 --test-reporter=spec
+TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
+WASM := $(TARGET)/wasm32-unknown-unknown
 NODE_TOOLS := node_modules/.package-lock.json
 export PATH := $(CURDIR)/node_modules/.bin:$(PATH)
 
-.PHONY: test lint test-host test-cross test-firmware test-js test-proxy dist dist-js dist-proxy bench budget schema
-.PHONY: run-firmware run-storm run-radio run-node run-worker run-envoy
+.PHONY: test lint test-host test-cross test-firmware test-js test-proxy test-fleet dist dist-js dist-proxy bench budget schema
+.PHONY: run-firmware run-storm run-radio run-node run-worker run-envoy run-fleet
 
-test: lint test-host test-cross test-firmware test-js test-proxy
+test: lint test-host test-cross test-firmware test-js test-proxy test-fleet
 
 $(NODE_TOOLS): package-lock.json
 	npm ci --ignore-scripts
@@ -58,7 +60,11 @@ test-js: dist-js
 	$(TOOLS) chromium -- tests/js/run.sh
 
 test-proxy: dist-proxy
-	$(TOOLS) envoy -- node --test --test-timeout=180000 --test-reporter=spec tests/proxy/*.test.mjs
+	$(TOOLS) envoy -- $(NODE_TEST) tests/proxy/*.test.mjs
+
+test-fleet: dist
+	cargo build -q --locked -p weir-cli
+	WEIR=$(TARGET)/debug/weir $(TOOLS) envoy redis chromium -- $(NODE_TEST) tests/fleet/*.test.mjs
 
 bench: dist
 	cargo run --locked --profile bench -p weir-bench
@@ -88,3 +94,7 @@ run-worker: dist-js
 
 run-envoy: dist-proxy
 	$(TOOLS) envoy -- tsx examples/envoy/run.mts
+
+run-fleet: dist
+	cargo build -q --locked -p weir-cli
+	WEIR=$(TARGET)/debug/weir $(TOOLS) envoy redis -- tsx examples/fleet/run.mts

@@ -14,32 +14,57 @@ pub fn decoded(source: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(source)
 }
 
+fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    decoded(File::open(path)?).take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Rules::check_size(bytes.len())?;
+    String::from_utf8(bytes).map_err(|error| {
+        let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
+        anyhow!("line {line} is not UTF-8; save the file as UTF-8")
+    })
+}
+
+fn is_json(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+}
+
 pub fn read_rules(path: &Path) -> Result<Rules> {
     let read = || {
-        let mut bytes = Vec::new();
-        decoded(File::open(path)?).take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-        Rules::check_size(bytes.len())?;
-        let text = str::from_utf8(&bytes).map_err(|error| {
-            let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-            anyhow!("line {line} is not UTF-8; save the file as UTF-8")
-        })?;
-        // JSON goes through the very parser that the other hosts use.
-        let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-        if is_json { Ok(Rules::from_json(text)?) } else { from_yaml(text) }
+        let text = read_text(path)?;
+        // JSON goes through the very parser that the proxy filter uses.
+        if is_json(path) { Ok(Rules::from_json(&text)?) } else { from_yaml(&text) }
     };
     read().with_context(|| path.display().to_string())
 }
 
-fn from_yaml(text: &str) -> Result<Rules> {
-    let options = serde_saphyr::options! {
+/// The rules, and the JSON that other hosts are given for them.
+pub fn read_rules_as_json(path: &Path) -> Result<(Rules, String)> {
+    let read = || {
+        let mut text = read_text(path)?;
+        if !is_json(path) {
+            // This gives a fault its line.
+            from_yaml(&text)?;
+            text =
+                serde_saphyr::from_str_with_options::<serde_json::Value>(&text, yaml_options())?.to_string();
+        }
+        anyhow::Ok((Rules::from_json(&text)?, text))
+    };
+    read().with_context(|| path.display().to_string())
+}
+
+fn yaml_options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
         with_snippet: false,
         strict_booleans: true,
         // Room for the most resources that a file may have, however many of them share an anchor.
         budget: serde_saphyr::budget! { max_nodes: 2_000_000, max_events: 4_000_000, enforce_alias_anchor_ratio: false },
-    };
+    }
+}
+
+fn from_yaml(text: &str) -> Result<Rules> {
     let describe = |error: &serde_saphyr::Error| error.render_with_formatter(&UserMessageFormatter);
     let mut problem = None;
-    let rules = serde_saphyr::with_deserializer_from_str_with_options(text, options, |parser| {
+    let rules = serde_saphyr::with_deserializer_from_str_with_options(text, yaml_options(), |parser| {
         Rules::from_parser(parser, describe).map_err(|found| serde::de::Error::custom(problem.insert(found)))
     });
     rules.map_err(|error| problem.map_or_else(|| anyhow!(describe(&error)), Into::into))

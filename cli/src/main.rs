@@ -2,8 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+mod chart;
 mod input;
 mod replay;
+mod serve;
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -13,7 +15,7 @@ use anyhow::Result;
 use clap::Parser;
 use indicatif::HumanBytes;
 
-/// Checks Weir rule files, and replays traffic through them.
+/// Checks Weir rule files, replays traffic through them, and serves them to a fleet.
 #[derive(Parser)]
 #[command(name = "weir", version)]
 enum Command {
@@ -33,6 +35,8 @@ enum Command {
         /// One JSON object for each call, a line each, or - for standard input
         trace: PathBuf,
     },
+    /// Serve live rules, cluster limits and a console to a fleet
+    Serve(serve::Options),
     /// Print the rule file's JSON Schema
     Schema,
 }
@@ -52,12 +56,13 @@ fn check(path: &Path, out: &mut impl Write) -> Result<()> {
 }
 
 fn run(command: Command) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
+    let mut out = BufWriter::new(io::stdout());
     match command {
         Command::Check { rules } => check(&rules, &mut out)?,
         Command::Replay { json, rules, trace } => {
             replay::run(&input::read_rules(&rules)?, &trace, json, &mut out)?
         }
+        Command::Serve(options) => serve::run(options)?,
         Command::Schema => writeln!(out, "{}", serde_json::to_string_pretty(&weir_rules::json_schema())?)?,
     }
     Ok(out.flush()?)

@@ -44,6 +44,7 @@ while [ "$1" != -- ]; do
   case $1 in
     qemu) debian qemu-system-arm qemu-system-arm ;;
     envoy) envoy ;;
+    redis) debian redis-server redis-server ;;
     wrk) debian wrk wrk ;;
     chromium) debian chromium chromium ;;
     defmt-print) crate defmt-print defmt-print 1.2.0 ;;

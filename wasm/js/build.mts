@@ -1,6 +1,7 @@
 // Makes dist/weir-js.tgz from the compiled wasm module, whose path is the argument. `make dist` runs it.
 
 import { execFileSync } from "node:child_process";
+import { createHash } from "node:crypto";
 import { copyFileSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { resolve } from "node:path";
@@ -8,7 +9,7 @@ import { gzipSync } from "node:zlib";
 import { type BuildOptions, build } from "esbuild";
 import { compile } from "json-schema-to-typescript";
 
-const BUDGET = 100_000;
+const BUDGET = 100 * 1024;
 const PACKAGE = "build/package";
 
 const module = resolve(process.argv[2] ?? "");
@@ -24,6 +25,7 @@ run(
   "-Oz",
   "--one-caller-inline-max-function-size=10",
   "--strip-target-features",
+  "--low-memory-unused",
   "--converge",
   "--strip-producers",
   "--strip-debug",
@@ -53,13 +55,21 @@ await bundle("entry/node.ts", "node.cjs", { platform: "node" });
 await bundle("entry/browser.ts", "browser.mjs", { format: "esm" });
 await bundle("entry/workerd.ts", "workerd.mjs", { format: "esm", external: ["./weir.wasm"] });
 await bundle("monitor.ts", "monitor.cjs", { platform: "node" });
+const lua = (name: string): string => {
+  const source = readFileSync(`../../core/src/cluster/${name}.lua`, "utf8");
+  return JSON.stringify({ source, sha: createHash("sha1").update(source).digest("hex") });
+};
+const define = { LEASE_SCRIPT: lua("lease"), NODES_SCRIPT: lua("nodes") };
+await bundle("fleet/index.ts", "fleet.cjs", { platform: "node", define });
+await bundle("fleet/index.ts", "fleet.mjs", { format: "esm", define });
 const names = Object.keys(createRequire(import.meta.url)(resolve(PACKAGE, "node.cjs")));
 writeFileSync(`${PACKAGE}/node.mjs`, `import weir from "./node.cjs";\nexport const { ${names.join(", ")} } = weir;\n`);
 writeFileSync(`${PACKAGE}/index.d.mts`, `export * from "./types/ts/index.js";\n`);
 
 copyFileSync("package.json", `${PACKAGE}/package.json`);
 copyFileSync("../../docs/javascript.md", `${PACKAGE}/README.md`);
-for (const page of ["rules", "policies", "http"]) copyFileSync(`../../docs/${page}.md`, `${PACKAGE}/${page}.md`);
+for (const page of ["rules", "policies", "http", "fleets"])
+  copyFileSync(`../../docs/${page}.md`, `${PACKAGE}/${page}.md`);
 for (const licence of ["LICENSE-MIT", "LICENSE-APACHE"]) copyFileSync(`../../${licence}`, `${PACKAGE}/${licence}`);
 
 const gzipped = (file: string): number => gzipSync(readFileSync(`${PACKAGE}/${file}`), { level: 9 }).length;

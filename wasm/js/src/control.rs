@@ -16,7 +16,7 @@ impl Native {
         })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn has_events(&mut self) -> bool {
         while let Some(event) = self.engine.poll_event() {
             self.events.push(event);
@@ -73,7 +73,7 @@ impl Native {
         self.engine.set_gauge(instant(now), name, gauge_reading(reading))
     }
 
-    pub fn stats(&mut self, now: f64) -> String {
-        self.rules.statistics(&mut self.engine, instant(now))
+    pub fn stats(&mut self, now: f64, skips_unused: bool) -> String {
+        self.rules.statistics(&mut self.engine, instant(now), skips_unused)
     }
 }

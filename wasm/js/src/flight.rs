@@ -9,7 +9,9 @@ use weir_rules::http::Exchange;
 use crate::convert::{duration, instant, keyed, millis, outcome, weighed, with_key};
 use crate::{LEASE, Native};
 
-type Engine<'a> = Holding<'a, Heap, Memory<Box<[u64]>>>;
+pub type Engine<'a> = Holding<'a, Heap, Memory<Box<[u64]>>>;
+
+type Action<'a> = dyn FnMut(&mut Run<()>, &mut Engine<'_>, &Call<'_>) + 'a;
 
 /// What JavaScript does next. These, and the flags below, are as in `ts/flight.ts`.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,7 +29,8 @@ enum Next {
 }
 
 const HAS_EVENTS: u32 = 8;
-const NUMBER_SHIFT: u32 = 4;
+const WANTS_LEASE: u32 = 16;
+const NUMBER_SHIFT: u32 = 5;
 
 #[derive(Clone)]
 pub struct Flight {
@@ -43,6 +46,8 @@ pub struct Flight {
     pub cause: Cause,
     pub exchange: Option<Exchange>,
     pub quota: Option<Quota>,
+    /// The position of the limit that it last wanted a lease for.
+    pub lease: usize,
 }
 
 #[derive(Default)]
@@ -75,21 +80,28 @@ impl Flights {
 impl Native {
     /// Gives `action` a flight's run, with the guard and the call that go with it.
     #[inline(always)]
-    fn fly<T>(
+    pub(crate) fn fly<T>(
         &mut self,
         number: usize,
-        action: impl FnOnce(&mut Run<()>, &mut Engine<'_>, &Call<'_>) -> T,
+        mut action: impl FnMut(&mut Run<()>, &mut Engine<'_>, &Call<'_>) -> T,
     ) -> Option<T> {
+        let mut result = None;
+        self.fly_through(number, &mut |run, engine, call| result = Some(action(run, engine, call)));
+        result
+    }
+
+    #[inline(never)]
+    fn fly_through(&mut self, number: usize, action: &mut Action<'_>) -> Option<()> {
         let flight = self.flights.all.get_mut(number)?;
         let keys = flight.exchange.as_ref().map(|exchange| exchange.keys(&self.rules));
         let call = match flight.exchange.as_ref().zip(keys.as_ref()) {
             Some((exchange, keys)) => exchange.call(flight.call, keys),
             None => keyed(flight.call, flight.has_key.then_some(&flight.key)),
         };
-        Some(action(&mut flight.run, &mut self.engine.holding(&mut flight.claim), &call))
+        action(&mut flight.run, &mut self.engine.holding(&mut flight.claim), &call);
+        Some(())
     }
 
-    #[inline(always)]
     fn answer(&mut self, number: usize, next: Next) -> u32 {
         if next == Next::Done {
             self.flights.give_back(number);
@@ -121,6 +133,7 @@ impl Native {
             cause: Cause::Failed,
             exchange: None,
             quota: None,
+            lease: 0,
         });
         if let Some(flight) = self.flights.get(number) {
             flight.call = call.waiter(Waiter::new(number as u64, instant(now)));
@@ -174,6 +187,7 @@ impl Native {
         if is_request {
             flight.quota = self.engine.quota().or(flight.quota);
         }
+        let lease = self.engine.wanted_lease().inspect(|position| flight.lease = *position);
         let next = match step {
             Step::Wait(until) => {
                 flight.until = until;
@@ -195,7 +209,7 @@ impl Native {
             }
             Step::Done(Ok(())) | Step::Recover => Next::Done,
         };
-        self.answer(number, next)
+        self.answer(number, next) | if lease.is_some() { WANTS_LEASE } else { 0 }
     }
 
     /// Ends a flight at any stage. The outcome is for a call that is being made.

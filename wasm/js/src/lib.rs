@@ -7,6 +7,7 @@
 
 mod control;
 mod convert;
+mod fleet;
 mod flight;
 mod http;
 mod limiter;
@@ -19,7 +20,7 @@ use std::rc::Rc;
 use wasm_bindgen::prelude::wasm_bindgen;
 use weir_core::internal::saved_at;
 use weir_core::{Call, Duration, Event, Persist, ResourceId};
-use weir_rules::{Engine, Feature, Host, Problem, Rules};
+use weir_rules::{Engine, Host, Problem, Rules};
 
 use crate::convert::instant;
 use crate::flight::Flights;
@@ -52,6 +53,7 @@ impl Handle {
 pub struct Native {
     rules: Rc<Rules>,
     host: Host,
+    has_fleet: bool,
     engine: Engine,
     handles: Vec<Handle>,
     flights: Flights,
@@ -73,11 +75,11 @@ fn ensure_room(bytes: u64) -> Result<(), String> {
     if has_room { Ok(()) } else { Err(fault(false, "", "WebAssembly has no memory left for this")) }
 }
 
-fn read_rules(tape: &Tape) -> Result<Rc<Rules>, String> {
+fn read_rules(tape: &Tape, has_fleet: bool) -> Result<Rc<Rules>, String> {
     let describe = |problem: Problem| fault(problem.is_wrong_kind(), problem.path(), problem.message());
     let rules = Rules::from_parser(tape, |_| String::new()).map_err(describe)?;
-    if let Some(path) = rules.first_to_need(Feature::Cluster) {
-        return Err(fault(false, path, "this host cannot share a limit with a cluster"));
+    if let Some(path) = rules.first_cluster_limit().filter(|_| !has_fleet) {
+        return Err(fault(false, path, "a cluster limit needs the `fleet` option"));
     }
     ensure_room(rules.state_bytes() * 2)?;
     Ok(Rc::new(rules))
@@ -86,15 +88,23 @@ fn read_rules(tape: &Tape) -> Result<Rc<Rules>, String> {
 #[wasm_bindgen]
 impl Native {
     #[wasm_bindgen(constructor)]
-    pub fn new(tape: &Tape, seed: u64) -> Result<Self, String> {
-        let rules = read_rules(tape)?;
+    pub fn new(tape: &Tape, seed: u64, has_fleet: bool) -> Result<Self, String> {
+        let rules = read_rules(tape, has_fleet)?;
         let host = Host::new(seed).clock_zero_at(Duration::ZERO).leasing_for(LEASE);
         let engine = rules.engine(&host);
-        Ok(Self { rules, host, engine, handles: Vec::new(), flights: Flights::default(), events: Vec::new() })
+        Ok(Self {
+            rules,
+            host,
+            has_fleet,
+            engine,
+            handles: Vec::new(),
+            flights: Flights::default(),
+            events: Vec::new(),
+        })
     }
 
     pub fn reload(&mut self, now: f64, tape: &Tape) -> Result<(), String> {
-        self.rules = read_rules(tape)?;
+        self.rules = read_rules(tape, self.has_fleet)?;
         self.rules.reload(&mut self.engine, instant(now), &self.host);
         for handle in std::mem::take(&mut self.handles) {
             self.add_handle(handle.name);

@@ -1,8 +1,9 @@
 import { checkCount, checkType } from "./check.js";
 import { type Clock, systemClock } from "./clock.js";
+import type { Fleet } from "./fleet/index.js";
 import { checked, make_room, Native } from "./native.js";
 import { type Tape, tapeOf, tapeOfJson } from "./tape.js";
-import type { Change, HostOptions } from "./types.js";
+import type { Change, RulesOptions } from "./types.js";
 
 function randomSeed(): bigint {
   const halves = new Uint32Array(2);
@@ -19,17 +20,20 @@ function randomSeed(): bigint {
 export class Engine {
   readonly native: Native;
   readonly clock: Clock;
+  readonly fleet: Fleet | undefined;
   #waiters: Map<number, () => void> | undefined;
   #listeners: Set<(change: Change) => void> | undefined;
 
   /** For `wrapping`, see `checked`. */
-  constructor(file: object | string, { clock = systemClock(), seed }: HostOptions, wrapping?: string) {
+  constructor(file: object | string, { clock = systemClock(), seed, fleet }: RulesOptions, wrapping?: string) {
     for (const method of ["now", "setTimeout", "clearTimeout"] as const) {
       checkType(`clock.${method}`, clock?.[method], "function");
     }
     const bits = seed === undefined ? randomSeed() : BigInt(checkCount("seed", seed));
+    if (fleet !== undefined) checkType("fleet.attach", fleet?.attach, "function");
     this.clock = clock;
-    this.native = checked(() => new Native(read(file), bits), wrapping);
+    this.fleet = fleet;
+    this.native = checked(() => new Native(read(file), bits, fleet !== undefined), wrapping);
   }
 
   /** What wakes each waiting flight, by its number. */

@@ -29,7 +29,8 @@ export enum Ending {
 }
 
 const HAS_EVENTS = 8;
-const NUMBER_SHIFT = 4;
+const WANTS_LEASE = 16;
+const NUMBER_SHIFT = 5;
 /** Tracking a flight costs more than the flight, so it begins only once this many are out. */
 const CROWD = 1024;
 
@@ -60,7 +61,7 @@ export class Flight {
     this.isTracked = false;
     this.unwatch = undefined;
     if (this.number >= CROWD) this.track();
-    if (answer & HAS_EVENTS) engine.takeEvents();
+    if (answer & (HAS_EVENTS | WANTS_LEASE)) this.follow(answer);
   }
 
   static begin(engine: Engine, handle: number, call: Call, now = engine.clock.now()): Flight {
@@ -91,6 +92,7 @@ export class Flight {
   private follow(answer: number): void {
     this.next = answer & (HAS_EVENTS - 1);
     if (this.next === Next.Done && this.isTracked) vanished?.unregister(this);
+    if (answer & WANTS_LEASE) this.engine.fleet?.lease(this.number);
     if (answer & HAS_EVENTS) this.engine.takeEvents();
   }
 

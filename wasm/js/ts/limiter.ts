@@ -9,7 +9,8 @@ import { type Native, reasonAt, spend, writeKey } from "./native.js";
 import type { CallOptions, HostOptions, WaitOptions } from "./types.js";
 
 /** A limit's settings, as in a rule file. Give `key: "key"` for an allowance for each key. */
-export interface LimiterSettings extends Omit<LimitSection, "algorithm" | "rate" | "cluster" | "refund_on"> {
+export interface LimiterSettings
+  extends Omit<LimitSection, "algorithm" | "rate" | "cluster" | "when_down" | "refund_on"> {
   /** How many, in how long, such as "100/s" or "5/10min". */
   rate: string;
 }

@@ -4,7 +4,7 @@ import { checkChoice, checkNames, checkObject, checkType } from "./check.js";
 import { Engine } from "./engine.js";
 import { Guard, HOOKS, type Hooks } from "./guard.js";
 import { prometheusText, readStats } from "./stats.js";
-import type { Change, HostOptions, Priority, Stats } from "./types.js";
+import type { Change, Priority, RulesOptions, Stats } from "./types.js";
 
 /** A rule file at work. Where a method's `resource` is optional, leaving it out means all of them. */
 export class Rules {
@@ -14,6 +14,7 @@ export class Rules {
   /** @internal */
   constructor(engine: Engine) {
     this.engine = engine;
+    engine.fleet?.attach(this);
   }
 
   /** The guard of one resource. It follows every reload; if one drops the resource, only `system` applies. */
@@ -78,7 +79,7 @@ export class Rules {
 
   /** Each resource's statistics, by its name. */
   stats(): Record<string, Stats> {
-    return readStats(this.engine.control((native, now) => native.stats(now)));
+    return readStats(this.engine.control((native, now) => native.stats(now, false)));
   }
 
   /** The statistics in Prometheus's text format. */
@@ -88,8 +89,8 @@ export class Rules {
 }
 
 /** Loads a rule file, as JSON text or as an object. */
-export function loadRules(file: RuleFile | string, options: HostOptions = {}): Rules {
-  checkNames(options, ["clock", "seed"]);
+export function loadRules(file: RuleFile | string, options: RulesOptions = {}): Rules {
+  checkNames(options, ["clock", "seed", "fleet"]);
   return new Rules(new Engine(file, options));
 }
 
@@ -97,7 +98,7 @@ export function loadRules(file: RuleFile | string, options: HostOptions = {}): R
 export interface GuardOptions<Fallback = never>
   extends Omit<ResourceSection, "fallback" | "match">,
     Omit<Hooks<Fallback>, "fallback">,
-    HostOptions {
+    RulesOptions {
   /** Its name in statistics, events and headers. Default: "default". */
   name?: string | undefined;
   /** A function for `run`, or a fixed response for the middleware. */
@@ -109,7 +110,7 @@ export interface GuardOptions<Fallback = never>
 /** A guard with rules of its own. */
 export function guard<Fallback = never>(options: GuardOptions<Fallback> = {}): Guard<Fallback> {
   checkObject("options", options);
-  const { name = "default", http, clock, seed, ...rest } = options;
+  const { name = "default", http, clock, seed, fleet, ...rest } = options;
   checkType("name", name, "string");
   const settings: Record<string, unknown> = rest;
   const hooks: Record<string, unknown> = {};
@@ -120,5 +121,5 @@ export function guard<Fallback = never>(options: GuardOptions<Fallback> = {}): G
     settings[hook] = undefined;
   }
   const file = { http, resources: { [name]: settings } };
-  return new Rules(new Engine(file, { clock, seed }, `resources.${name}`)).guard(name, hooks);
+  return new Rules(new Engine(file, { clock, seed, fleet }, `resources.${name}`)).guard(name, hooks);
 }

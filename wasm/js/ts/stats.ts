@@ -52,6 +52,7 @@ const METRICS: Record<string, [string, (stats: Stats) => Sample[]]> = {
   failed_total: ["counter", (stats) => plain(stats.failed)],
   slow_total: ["counter", (stats) => plain(stats.slow)],
   overflowed_total: ["counter", (stats) => plain(stats.overflowed)],
+  degraded_total: ["counter", (stats) => plain(stats.degraded)],
   fallbacks_total: ["counter", (stats) => labelled("cause", stats.fallbacks)],
   in_flight: ["gauge", (stats) => plain(stats.inFlight)],
   breaker_state: ["gauge", ({ breaker }) => (breaker ? plain(["closed", "open", "half_open"].indexOf(breaker)) : [])],

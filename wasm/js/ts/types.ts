@@ -2,6 +2,7 @@
 
 import type { Clock } from "./clock.js";
 import type { Reason } from "./errors.js";
+import type { Fleet } from "./fleet/index.js";
 
 // biome-ignore lint/suspicious/noExplicitAny: as with the reason that a promise gives, only the user knows the type
 export type Anything = any;
@@ -17,6 +18,11 @@ export interface HostOptions {
   clock?: Clock | undefined;
   /** For jitter and for hashing keys. Default: random. */
   seed?: number | undefined;
+}
+
+export interface RulesOptions extends HostOptions {
+  /** From `weir-js/fleet`: for cluster limits, live rules and the console. */
+  fleet?: Fleet | undefined;
 }
 
 export interface CallOptions {
@@ -59,6 +65,8 @@ export interface Stats {
   slow: number;
   /** Calls whose key found no slot of its own. If this rises, raise `max_keys`. */
   overflowed: number;
+  /** Calls that a cluster limit decided without its store. */
+  degraded: number;
   refused: Record<Reason, number>;
   /** Calls that were admitted, and that `dry_run` rules would have refused. */
   wouldRefuse: Record<Reason, number>;

@@ -8,9 +8,10 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{Action, ContextType, LogLevel, MapType, MetricType};
 use weir_core::Duration;
+use weir_rules::MAX_FILE_BYTES;
 use weir_rules::http::Reply;
 
-use crate::{Filter, Map, Metric, Proxy};
+use crate::{Answer, Filter, Map, Metric, Proxy};
 
 // The SDK's clock is wall time, and it has no source of randomness.
 #[link(wasm_import_module = "wasi_snapshot_preview1")]
@@ -43,7 +44,9 @@ fn serialized(headers: &[(String, String)]) -> Vec<u8> {
 }
 
 #[derive(Clone, Copy)]
-struct Envoy;
+struct Envoy {
+    root: u32,
+}
 
 impl Proxy for Envoy {
     fn monotonic_time(&self) -> Duration {
@@ -129,6 +132,13 @@ impl Proxy for Envoy {
         };
     }
 
+    fn call(&self, cluster: &str, headers: &[(&str, &str)], body: &[u8], timeout: Duration) -> Option<u32> {
+        // The tick may just have been acting for a stream.
+        hostcalls::set_effective_context(self.root).ok()?;
+        let body = Some(body).filter(|body| !body.is_empty());
+        hostcalls::dispatch_http_call(cluster, headers.to_vec(), body, Vec::new(), timeout.into()).ok()
+    }
+
     fn define_metric(&self, kind: Metric, name: &str) -> u32 {
         let kind = if kind == Metric::Counter { MetricType::Counter } else { MetricType::Gauge };
         hostcalls::define_metric(kind, name).unwrap_or_default()
@@ -145,9 +155,24 @@ impl Proxy for Envoy {
 
 type Worker = Rc<RefCell<Filter<Envoy>>>;
 
-struct Root(Option<Worker>);
+struct Root(Option<Worker>, Envoy);
 
 impl Context for Root {
+    fn on_http_call_response(&mut self, call: u32, headers: usize, body: usize, _: usize) {
+        let header = |name| {
+            let value = (headers > 0).then(|| self.get_http_call_response_header_bytes(name)).flatten();
+            String::from_utf8(value?).ok()
+        };
+        // One byte more than a rule file may have is enough to refuse it.
+        let body =
+            (body > 0).then(|| self.get_http_call_response_body(0, body.min(MAX_FILE_BYTES + 1))).flatten();
+        let status = header(":status").and_then(|status| status.parse().ok());
+        let answer = Answer { status, tag: header("etag"), body: body.unwrap_or_default() };
+        if let Some(filter) = &self.0 {
+            filter.borrow_mut().answer(call, answer);
+        }
+    }
+
     fn on_done(&mut self) -> bool {
         self.0.iter().for_each(|filter| filter.borrow_mut().publish_metrics());
         true
@@ -156,7 +181,7 @@ impl Context for Root {
 
 impl RootContext for Root {
     fn on_configure(&mut self, _: usize) -> bool {
-        let filter = Filter::new(Envoy, &self.get_plugin_configuration().unwrap_or_default());
+        let filter = Filter::new(self.1, &self.get_plugin_configuration().unwrap_or_default());
         let log =
             |problem: &String| _ = hostcalls::log(LogLevel::Error, &format!("weir: bad rules: {problem}"));
         self.0 = filter.inspect_err(log).ok().map(|filter| Rc::new(RefCell::new(filter)));
@@ -216,5 +241,5 @@ impl HttpContext for Http {
 extern "C" fn _initialize() {
     // This also has a panic's message logged.
     proxy_wasm::set_log_level(LogLevel::Warn);
-    proxy_wasm::set_root_context(|_| Box::new(Root(None)));
+    proxy_wasm::set_root_context(|root| Box::new(Root(None, Envoy { root })));
 }

@@ -6,14 +6,16 @@ use std::rc::Rc;
 use weir_core::internal::{Swapped, identify};
 use weir_core::{Call, Change, Duration, Instant, Policy, ResourceId, Waiter};
 use weir_rules::http::Exchange;
-use weir_rules::{Feature, Heap, Host, Rules};
+use weir_rules::{Heap, Host, Rules};
 
-use crate::Proxy;
+use crate::fleet::{Fleet, News};
+use crate::loading::read_rules;
 use crate::metrics::Metrics;
 use crate::reign::Candidate;
 use crate::request::{Current, connection};
 use crate::shared::Shared;
 use crate::stream::{Step, Stream};
+use crate::{Answer, Proxy};
 
 pub type Engine<P> = weir_core::Engine<Heap, Swapped<Shared<P>>>;
 
@@ -44,47 +46,34 @@ pub struct Filter<P: Proxy> {
     /// For each resource, this worker's streams in the queue, in order. Some may have left it.
     queues: HashMap<ResourceId, VecDeque<u32>>,
     metrics: Metrics,
+    fleet: Option<Fleet>,
     next_tick: Instant,
     has_warned_of_address: bool,
-}
-
-fn read_rules(proxy: &impl Proxy, text: &[u8]) -> Result<Rules, String> {
-    let text = str::from_utf8(text)
-        .map_err(|_| "the configuration must be JSON text, in a google.protobuf.StringValue")?;
-    let rules = Rules::from_json(text).map_err(|problem| problem.to_string())?;
-    for (feature, why) in [
-        (Feature::Retry, "retries are the router's: set the route's retry_policy"),
-        (Feature::Gauges, "the filter has no readings to feed a gauge"),
-        (
-            Feature::GivenKeys,
-            "no request has a `key`: use ip, a header, a cookie, a query parameter or a property",
-        ),
-        (Feature::Cluster, "this limit holds for this proxy alone"),
-    ] {
-        for path in rules.settings_that_need(feature) {
-            proxy.warn(&format!("{path} cannot be honoured here: {why}"));
-        }
-    }
-    for name in rules.unmatched_resources() {
-        proxy
-            .warn(&format!("resources.{name} has no match, so no request reaches it; match: {{}} takes all"));
-    }
-    Ok(rules)
 }
 
 impl<P: Proxy> Filter<P> {
     /// Reads the plugin's configuration, or says what is wrong with it and where.
     pub fn new(proxy: P, configuration: &[u8]) -> Result<Self, String> {
-        let rules = Rc::new(read_rules(&proxy, configuration)?);
+        let rules = Rc::new(read_rules(&proxy, configuration, false)?);
         let mut shared = Shared::new(proxy.clone(), &proxy.property(&["plugin_name"]).unwrap_or_default());
-        let ours = Instant::ZERO + (proxy.unix_time() - proxy.monotonic_time());
-        let clock_zero = shared.update("clock", |stored| stored.is_none().then_some(ours)).unwrap_or(ours);
+        // The first worker chooses these for all. Two proxies may be given one id, so a random ending tells them apart.
+        let ours = [(proxy.unix_time() - proxy.monotonic_time()).as_micros(), proxy.random()];
+        let [clock_zero, ending] =
+            shared.update("origin", |stored| stored.is_none().then_some(ours)).unwrap_or(ours);
+        let (clock_zero, worker) = (Instant::from_micros(clock_zero), proxy.random() as u32);
+        let id = proxy.property(&["xds", "node", "id"]).filter(|id| !id.is_empty()).unwrap_or("envoy".into());
+        let node = format!("{:.100}-{:06x}", String::from_utf8_lossy(&id), ending & 0xff_ffff);
+        let fleet = rules.fleet().map(|section| Fleet::new(section, &node, worker)).transpose()?;
+        if fleet.is_some() {
+            proxy.tick_after(Duration::ZERO);
+        }
         Ok(Self {
+            fleet,
             candidate: Candidate {
                 rules: identify(0, configuration),
                 configured_at: clock_zero + proxy.monotonic_time(),
             },
-            worker: proxy.random() as u32,
+            worker,
             proxy,
             shared,
             rules,
@@ -116,6 +105,9 @@ impl<P: Proxy> Filter<P> {
         engine.note_quotas(self.rules.tells_quotas());
         for name in self.rules.resources() {
             self.metrics.add(engine.resource(name)?, name);
+        }
+        if let Some(fleet) = &self.fleet {
+            fleet.brief(&mut engine, self.last_read);
         }
         Some(engine)
     }
@@ -190,7 +182,8 @@ impl<P: Proxy> Filter<P> {
         let ((stream, resource), engine) = self.streams.get_mut(&id).zip(self.engine.as_mut())?;
         let (was_due, was_queued) = (stream.due, stream.is_queued());
         let now = now.max(engine.latest());
-        let result = action(stream, &mut Step { proxy: &self.proxy, engine, rules: &self.rules, now });
+        let fleet = self.fleet.as_mut();
+        let result = action(stream, &mut Step { proxy: &self.proxy, engine, fleet, rules: &self.rules, now });
 
         if stream.due != was_due {
             self.agenda.remove(&(was_due, id));
@@ -204,13 +197,17 @@ impl<P: Proxy> Filter<P> {
                 self.queues.entry(resource).or_default().push_back(id);
             }
         }
-        while let Some(event) = engine.poll_event() {
+        self.take_events();
+        self.plan_tick(now);
+        Some(result)
+    }
+
+    fn take_events(&mut self) {
+        while let Some(event) = self.engine.as_mut().and_then(Policy::poll_event) {
             if let (Change::Breaker(state), Some(resource)) = (event.change(), event.resource()) {
                 self.metrics.set_breaker(&self.proxy, resource, state);
             }
         }
-        self.plan_tick(now);
-        Some(result)
     }
 
     fn plan_tick(&mut self, now: Instant) {
@@ -220,6 +217,7 @@ impl<P: Proxy> Filter<P> {
             () => IDLE_TICK,
         };
         let wanted = self.agenda.first().map_or(Instant::MAX, |(due, _)| *due).min(now + period);
+        let wanted = self.fleet.as_ref().map_or(wanted, |fleet| wanted.min(fleet.due().max(now)));
         if wanted < self.next_tick {
             self.next_tick = wanted;
             self.proxy.tick_after(wanted - now);
@@ -231,13 +229,13 @@ impl<P: Proxy> Filter<P> {
         let now = self.now();
         // Nothing asks for an earlier tick until this one is over.
         self.next_tick = Instant::ZERO;
-        let due: Vec<_> = self.agenda.range(..=(now, u32::MAX)).map(|(_, id)| *id).collect();
-        for id in due {
-            self.step(id, Some(now), Stream::wake);
-        }
+        self.wake(self.agenda.range(..=(now, u32::MAX)).map(|(_, id)| *id).collect(), now);
         for resource in self.queues.keys().copied().collect::<Vec<_>>() {
             self.serve_queue(resource, now);
         }
+        let unsent =
+            self.fleet.as_mut().map(|fleet| fleet.send(&self.proxy, self.engine.as_mut(), &self.rules, now));
+        self.wake(unsent.unwrap_or_default(), now);
         if self.metrics.is_due(now) {
             self.publish_metrics();
         }
@@ -246,6 +244,47 @@ impl<P: Proxy> Filter<P> {
         }
         (self.is_sure_of_reign, self.next_tick) = (false, Instant::MAX);
         self.plan_tick(now);
+    }
+
+    fn wake(&mut self, streams: Vec<u32>, now: Instant) {
+        for id in streams {
+            self.step(id, Some(now), Stream::wake);
+        }
+    }
+
+    /// Takes the answer to a call that the filter made.
+    pub fn answer(&mut self, call: u32, answer: Answer) {
+        let now = self.now();
+        let Some(fleet) = &mut self.fleet else { return };
+        match fleet.receive(&self.proxy, self.engine.as_mut(), now, call, answer) {
+            News::Nothing => {}
+            News::Wake(streams) => self.wake(streams, now),
+            News::Rules(text, tag) => {
+                let result = self.reload(&text, now);
+                if let Some(fleet) = &mut self.fleet {
+                    fleet.tag = if result.is_ok() { tag } else { fleet.tag.take() };
+                    fleet.note(&self.proxy, "rules", result);
+                }
+            }
+        }
+        self.take_events();
+        self.plan_tick(now);
+    }
+
+    /// Changes to rules that were polled. Like any others, they take over with the first request that they serve.
+    fn reload(&mut self, text: &[u8], now: Instant) -> Result<(), String> {
+        let candidate = Candidate { rules: identify(0, text), configured_at: now };
+        if candidate.rules == self.candidate.rules {
+            return Ok(());
+        }
+        self.rules =
+            Rc::new(read_rules(&self.proxy, text, self.fleet.as_ref().is_some_and(Fleet::has_server))?);
+        (self.candidate, self.is_sure_of_reign) = (candidate, false);
+        if let Some(mut old) = self.engine.take() {
+            self.engine = self.make_engine();
+            self.engine.iter_mut().for_each(|new| new.take_over_from(&mut old));
+        }
+        Ok(())
     }
 
     fn serve_queue(&mut self, resource: ResourceId, now: Instant) {

@@ -7,6 +7,8 @@
 #[cfg(target_family = "wasm")]
 mod envoy;
 mod filter;
+mod fleet;
+mod loading;
 mod metrics;
 mod reign;
 mod request;
@@ -34,6 +36,16 @@ pub enum Map {
 pub enum Metric {
     Counter,
     Gauge,
+}
+
+/// The answer to a [call](Proxy::call).
+pub struct Answer {
+    /// `None` if there was none in time.
+    pub status: Option<u16>,
+    /// Its ETag.
+    pub tag: Option<String>,
+    /// Its body.
+    pub body: Vec<u8>,
 }
 
 /// What the filter needs of its host. Headers and properties are those of the current stream.
@@ -64,6 +76,9 @@ pub trait Proxy: Clone {
     fn resume(&self, stream: u32);
     /// Answers a request.
     fn reply(&self, stream: u32, reply: &Reply);
+
+    /// Sends an HTTP request to a cluster. Returns the number with which [`Filter::answer`] will be called.
+    fn call(&self, cluster: &str, headers: &[(&str, &str)], body: &[u8], timeout: Duration) -> Option<u32>;
 
     /// Defines a metric, or finds it, and returns its number.
     fn define_metric(&self, kind: Metric, name: &str) -> u32;

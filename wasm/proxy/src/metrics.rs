@@ -33,6 +33,7 @@ fn counts(stats: &Stats) -> impl Iterator<Item = (&'static str, &'static str, u6
         ("failed_total", "", stats.failed()),
         ("slow_total", "", stats.slow()),
         ("overflowed_total", "", stats.overflowed()),
+        ("degraded_total", "", stats.degraded()),
     ];
     let refusals = Reason::REFUSALS.iter().flat_map(|&reason| {
         [

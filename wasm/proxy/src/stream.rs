@@ -8,6 +8,7 @@ use weir_rules::Rules;
 use weir_rules::http::Exchange;
 
 use crate::filter::{Engine, LEASE};
+use crate::fleet::Fleet;
 use crate::{Map, Proxy, response};
 
 enum Stage {
@@ -25,6 +26,7 @@ enum Stage {
 pub struct Step<'a, P: Proxy> {
     pub proxy: &'a P,
     pub engine: &'a mut Engine<P>,
+    pub fleet: Option<&'a mut Fleet>,
     pub rules: &'a Rules,
     pub now: Instant,
 }
@@ -63,9 +65,17 @@ impl Stream {
         let Stage::Admitting(admission) = &mut self.stage else { return false };
         let keys = self.exchange.keys(step.rules);
         let mut guard = step.engine.holding(&mut self.claim);
-        let progress = admission.poll(&mut guard, step.now, &self.exchange.call(self.call, &keys));
+        let call = self.exchange.call(self.call, &keys);
+        let progress = admission.poll(&mut guard, step.now, &call);
         let timeout = guard.terms(&()).timeout;
         self.quota = step.engine.quota().or(self.quota);
+        if let Some((position, fleet)) = step.engine.wanted_lease().zip(step.fleet.as_mut())
+            && let Some((key, cost)) = step.engine.store_key(&call, position)
+        {
+            fleet.want(self.id, key.to_string(), cost, || {
+                step.engine.ask_for_lease(step.now, &call, position)
+            });
+        }
 
         match progress {
             Progress::Wait(until) => self.due = until,

@@ -202,6 +202,10 @@ impl Proxy for Host {
         self.world().fates.borrow_mut().insert(stream, Fate::Answered(reply.reason));
     }
 
+    fn call(&self, _: &str, _: &[(&str, &str)], _: &[u8], _: Duration) -> Option<u32> {
+        None
+    }
+
     fn define_metric(&self, _: Metric, name: &str) -> u32 {
         let world = self.world();
         let mut metrics = world.metrics.borrow_mut();

@@ -1,0 +1,91 @@
+//! Stacked areas over time, as SVG.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use plotters::prelude::*;
+use weir_core::Reason;
+
+pub type Colour = RGBColor;
+
+pub const ADMITTED: Colour = RGBColor(0x2f, 0xa3, 0x7c);
+pub const LATENCY: Colour = RGBColor(0x4a, 0x7f, 0xd6);
+const TEXT: Colour = RGBColor(0x66, 0x72, 0x7f);
+const GRID: Colour = RGBColor(0xe6, 0xeb, 0xf1);
+
+pub const fn colour_of(reason: Reason) -> Colour {
+    match reason {
+        Reason::RateLimited => RGBColor(0xf0, 0xa8, 0x30),
+        Reason::Blocked => RGBColor(0xc2, 0x6d, 0x12),
+        Reason::TooCostly => RGBColor(0xd9, 0xcc, 0x4b),
+        Reason::BreakerOpen => RGBColor(0xd9, 0x4a, 0x3d),
+        Reason::BulkheadFull => RGBColor(0x8e, 0x66, 0xc9),
+        Reason::QueueTimeout => RGBColor(0xc0, 0xa3, 0xe6),
+        Reason::Shed => RGBColor(0xdf, 0x74, 0xb0),
+        Reason::SwitchedOff => RGBColor(0x7b, 0x87, 0x94),
+        Reason::Denied => RGBColor(0x33, 0x3d, 0x47),
+        Reason::Paused => RGBColor(0x5f, 0xb8, 0xd1),
+        _ => RGBColor(0x8c, 0x62, 0x4a),
+    }
+}
+
+pub fn hex(RGBColor(red, green, blue): Colour) -> String {
+    format!("#{red:02x}{green:02x}{blue:02x}")
+}
+
+pub struct Series {
+    pub colour: Colour,
+    pub points: Vec<(f64, f64)>,
+}
+
+pub struct Chart<'a> {
+    pub size: (u32, u32),
+    pub seconds: Range<f64>,
+    /// From the bottom up. All have their points at the same times.
+    pub stack: &'a [Series],
+}
+
+impl Chart<'_> {
+    pub fn svg(&self) -> Result<String> {
+        let mut tops: Vec<Vec<(f64, f64)>> = Vec::new();
+        for series in self.stack {
+            let below = |index: usize| tops.last().map_or(0.0, |top| top[index].1);
+            tops.push(
+                series
+                    .points
+                    .iter()
+                    .enumerate()
+                    .map(|(index, (at, value))| (*at, value + below(index)))
+                    .collect(),
+            );
+        }
+        let highest = tops.iter().flatten().fold(1.0, |highest: f64, (_, value)| highest.max(*value));
+
+        let mut svg = String::new();
+        {
+            let area = SVGBackend::with_string(&mut svg, self.size).into_drawing_area();
+            let mut chart = ChartBuilder::on(&area)
+                .margin_top(8)
+                .margin_right(12)
+                .x_label_area_size(22)
+                .y_label_area_size(42)
+                .build_cartesian_2d(self.seconds.clone(), 0.0..highest * 1.1)?;
+            chart
+                .configure_mesh()
+                .disable_x_mesh()
+                .max_light_lines(0)
+                .bold_line_style(GRID)
+                .axis_style(GRID)
+                .label_style(("sans-serif", 14).into_font().color(&TEXT))
+                .x_labels(5)
+                .y_labels(5)
+                .x_label_formatter(&|seconds| format!("{seconds}s"))
+                .y_label_formatter(&|value| format!("{}", *value as f32))
+                .draw()?;
+            for (series, top) in self.stack.iter().zip(tops).rev() {
+                chart.draw_series(AreaSeries::new(top, 0.0, series.colour))?;
+            }
+        }
+        Ok(svg)
+    }
+}

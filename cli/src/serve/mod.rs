@@ -1,0 +1,128 @@
+//! `weir serve`: live rules, cluster limits and a console for a fleet.
+
+mod access;
+mod console;
+mod leases;
+mod nodes;
+mod redis;
+mod routes;
+mod rules;
+mod switches;
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use tokio::net::TcpListener;
+use tokio::time::{MissedTickBehavior, interval};
+
+use self::leases::Ledgers;
+use self::nodes::Nodes;
+use self::redis::Redis;
+use self::rules::LiveRules;
+use self::switches::Switches;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A rule file to watch: JSON if its name ends in .json, and otherwise YAML
+    rules: PathBuf,
+    /// Where to listen. Anywhere but loopback needs a token
+    #[arg(long, default_value = "127.0.0.1:7700")]
+    listen: SocketAddr,
+    /// What every request but the health check must carry
+    #[arg(long, env = "WEIR_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// Keep the limits in this Redis, such as redis://127.0.0.1:6379, so that several copies can share them
+    #[arg(long, env = "WEIR_REDIS", hide_env_values = true, value_name = "URL")]
+    redis: Option<String>,
+    /// That is one node of a Redis Cluster
+    #[arg(long, requires = "redis")]
+    redis_cluster: bool,
+    /// What the fleet's keys in Redis begin with
+    #[arg(long, default_value = "weir")]
+    prefix: String,
+    /// Where the console's switches are kept [default: beside the rule file, as RULES.switches]
+    #[arg(long, value_name = "FILE")]
+    switches: Option<PathBuf>,
+}
+
+struct Server {
+    token: Option<String>,
+    redis: Option<Redis>,
+    ledgers: Mutex<Ledgers>,
+    rules: Mutex<LiveRules>,
+    nodes: Mutex<Nodes>,
+    switches: Mutex<Switches>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn unix_time() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+fn unix_millis() -> u64 {
+    unix_time().as_millis() as u64
+}
+
+fn log(message: impl Display) {
+    eprintln!("{} {message}", humantime::format_rfc3339_seconds(SystemTime::now()));
+}
+
+/// Runs a task again and again, in the background.
+fn repeat<F: Future + Send>(server: &Arc<Server>, millis: u64, task: fn(Arc<Server>) -> F)
+where
+    F: 'static,
+{
+    let server = server.clone();
+    tokio::spawn(async move {
+        let mut ticks = interval(Duration::from_millis(millis));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            task(server.clone()).await;
+        }
+    });
+}
+
+#[tokio::main]
+pub async fn run(options: Options) -> Result<()> {
+    let Options { rules, listen, token, .. } = options;
+    ensure!(token.as_ref().is_none_or(|token| !token.is_empty()), "the token is empty");
+    ensure!(
+        token.is_some() || listen.ip().is_loopback(),
+        "{listen} is not loopback, so it needs a token: set WEIR_TOKEN"
+    );
+    let redis = options.redis.map(|url| Redis::new(&url, options.redis_cluster, options.prefix));
+    let switches = options.switches.unwrap_or_else(|| {
+        let mut name = rules.clone().into_os_string();
+        name.push(".switches");
+        name.into()
+    });
+    let server = Arc::new(Server {
+        token,
+        redis: redis.transpose().context("--redis")?,
+        ledgers: Mutex::new(Ledgers::new()),
+        rules: Mutex::new(LiveRules::new(rules)?),
+        nodes: Mutex::default(),
+        switches: Mutex::new(Switches::open(switches)?),
+    });
+    let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+
+    // Looking at the file also follows a symbolic link that is swapped, as Kubernetes does, which a watcher misses.
+    repeat(&server, 250, |server| tokio::task::spawn_blocking(move || LiveRules::refresh(&server.rules)));
+    repeat(&server, 1_000, |server| async move {
+        let rules = lock(&server.rules).current.clone();
+        lock(&server.nodes).sample(&rules.rules);
+        lock(&server.ledgers).sweep();
+    });
+    repeat(&server, 500, |server| async move { redis::synchronise(&server).await });
+
+    println!("The console is at http://{}", listener.local_addr()?);
+    Ok(axum::serve(listener, routes::router(server)).await?)
+}

@@ -1,0 +1,36 @@
+//! Reading rules, and reporting what the filter cannot honour in them.
+
+use weir_rules::{Feature, Rules};
+
+use crate::Proxy;
+
+/// `has_server` says whether earlier rules named one.
+pub fn read_rules(proxy: &impl Proxy, text: &[u8], has_server: bool) -> Result<Rules, String> {
+    let text = str::from_utf8(text)
+        .map_err(|_| "the configuration must be JSON text, in a google.protobuf.StringValue")?;
+    let rules = Rules::from_json(text).map_err(|problem| problem.to_string())?;
+    for (feature, why) in [
+        (Feature::Retry, "retries are the router's: set the route's retry_policy"),
+        (Feature::Gauges, "the filter has no readings to feed a gauge"),
+        (
+            Feature::GivenKeys,
+            "no request has a `key`: use ip, a header, a cookie, a query parameter or a property",
+        ),
+    ] {
+        for path in rules.settings_that_need(feature) {
+            proxy.warn(&format!("{path} cannot be honoured here: {why}"));
+        }
+    }
+    if !has_server && rules.fleet().is_none_or(|fleet| fleet.server.is_none()) {
+        for path in rules.settings_that_need(Feature::Cluster) {
+            proxy.warn(&format!(
+                "{path} cannot be honoured without fleet.server, and holds for this proxy alone"
+            ));
+        }
+    }
+    for name in rules.unmatched_resources() {
+        proxy
+            .warn(&format!("resources.{name} has no match, so no request reaches it; match: {{}} takes all"));
+    }
+    Ok(rules)
+}
