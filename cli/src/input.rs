@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_saphyr::UserMessageFormatter;
 use weir_rules::{MAX_FILE_BYTES, Rules};
@@ -44,8 +44,13 @@ pub fn read_rules_as_json(path: &Path) -> Result<(Rules, String)> {
         if !is_json(path) {
             // This gives a fault its line.
             from_yaml(&text)?;
-            text =
-                serde_saphyr::from_str_with_options::<serde_json::Value>(&text, yaml_options())?.to_string();
+            let file: serde_json::Value = serde_saphyr::from_str_with_options(&text, yaml_options())?;
+            // That is how a file looks when it is cut short, and serving it would leave a fleet unguarded.
+            ensure!(
+                !file.get("resources").is_some_and(|section| section.is_null()),
+                "resources: there is nothing under it; for none, write {{}}"
+            );
+            text = file.to_string();
         }
         anyhow::Ok((Rules::from_json(&text)?, text))
     };

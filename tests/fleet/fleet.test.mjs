@@ -88,6 +88,17 @@ test("killing Redis, and then the server, fails no call that the local rule allo
   await recovers();
 });
 
+test("the request that tries the store again waits for its answer", async (context) => {
+  const file = api({ rate: "5/s", when_down: "refuse" });
+  const server = await startServer(context, file);
+  const { call } = await proxy(context, file, server.url, { server: server.url });
+  await server.kill();
+  assert.equal(await call(), "contended");
+  await server.start();
+  await setTimeout(1100);
+  assert.equal(await call(), "admitted");
+});
+
 test("an edit and a switch reach every node within three seconds, with state kept", async (context) => {
   const yaml = (count) =>
     `resources:\n  api:\n    match: {}\n    breaker: {}\n    limits: [{ algorithm: sliding_log, rate: ${count}/h }]\n`;

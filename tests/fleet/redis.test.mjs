@@ -14,8 +14,8 @@ import { eventually, run, TestClock } from "../js/support.mjs";
 import { api, freePort, node, offer, startRedis, startServer } from "./support.mjs";
 
 const SCRIPT = readFileSync("core/src/cluster/lease.lua", "utf8");
-/** The script, with the time as its last argument. */
-const TIMED = SCRIPT.replace("redis.call('TIME')", "{ 0, ARGV[8] }");
+/** The script, with the time as its last argument, and no expiry within a test. */
+const TIMED = SCRIPT.replace("redis.call('TIME')", "{ 0, ARGV[8] }").replace("+ 1000)", "+ 1e6)");
 const limitKeys = (client) => client.keys("weir:1:????????????????:*");
 const inTurn = async (...calls) => {
   const answers = [];
@@ -45,7 +45,9 @@ test("the script agrees with the core on seeded traces", async (context) => {
     const core = isWindow ? fixedWindow({ rate, clock }) : tokenBucket({ rate, burst: limit, clock });
     let [micros, refusals] = [1.8e15, 0];
     for (let step = 0; step < 600; step++) {
-      micros += [0, 1, random(period), random((period * limit) / count / 2), -random(1000)][random(5)];
+      micros += [0, 1, random(period), random((period * limit) / count / 2), -random(Math.min(1000, period / 2))][
+        random(5)
+      ];
       clock.time = micros / 1000;
       const [owed, least] = [random(9) ? 0 : random(limit / 2), 1 + random(limit)];
       const most = Math.min(least + random(limit), 2 ** 32 - 1);

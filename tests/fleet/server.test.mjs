@@ -66,6 +66,7 @@ test("bad and oversized requests are refused with their cause", async (context) 
   for (const [path, body, status, cause] of [
     ["/v1/switch", { ...OFF, resource: "apy" }, 422, /resource: /],
     ["/v1/switch", { ...OFF, position: "open" }, 422, /position: /],
+    ["/v1/switch", { ...OFF, control: "breaker", position: "open" }, 422, /no breaker/],
     ["/v1/lease", { key: "1:switches", ask: [0, 1, 1, 1, 0, 1, 1] }, 422, /key: /],
     ["/v1/lease", { key, ask: [0, 0, 1, 1, 0, 1, 1] }, 422, /ask: .*at least 1/],
     ["/v1/lease", { key: key.repeat(2000) }, 413, /limit/],
@@ -76,6 +77,16 @@ test("bad and oversized requests are refused with their cause", async (context) 
     assert.match(await response.text(), cause);
   }
   assert.ok((await server.post("/v1/lease", { key, ask: [0, 1, 1, 1, 0, 1, 1] })).ok);
+});
+
+test("a file that is cut short is not served, and a dropped resource's switch can be put back", async (context) => {
+  const server = await startServer(context, "resources:\n  api: {}\n");
+  await server.post("/v1/switch", OFF);
+  server.write("resources:");
+  await server.program.printed(/still serving rules .*nothing under it/);
+  server.write("resources: {}");
+  await server.program.printed(/Z serving rules/);
+  assert.equal((await server.post("/v1/switch", { ...OFF, position: "low" })).status, 204);
 });
 
 test("switches are logged, and outlive a restart", async (context) => {

@@ -3,8 +3,10 @@
 import assert from "node:assert/strict";
 import { createHmac } from "node:crypto";
 import { once } from "node:events";
+import { request } from "node:http";
 import http2 from "node:http2";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { eventually, serve, start } from "../js/support.mjs";
 import { listener, startEnvoy, typed, wasm } from "./envoy.mjs";
 
@@ -136,6 +138,30 @@ test("only the upstream's own faults open a breaker", async (context) => {
   assert.deepEqual(await statuses("/picky/500", "/picky/418", "/picky"), [500, 418, 503]);
   assert.deepEqual(await statuses("/inner/off", "/inner"), [503, 200]);
   assert.deepEqual(await statuses("/slow/stream", "/slow"), [200, 200]);
+});
+
+test("a slow upload is not held against the upstream", async (context) => {
+  const reading = await serve(context, (request, response) =>
+    request.resume().on("end", () => request.url.endsWith("hang") || response.end()),
+  );
+  const envoy = await startEnvoy(context, listener([wasm(named({ api: { ...fragile, timeout: "1s" } }))]), {
+    upstream: reading,
+  });
+  const upload = async (path, parts, pauseMs) => {
+    const sending = request({ host: "127.0.0.1", port: envoy.port, path, method: "POST", agent: false }).on(
+      "error",
+      () => {},
+    );
+    const answered = once(sending, "response");
+    for (let part = 0; part < parts; part++) await sleep(pauseMs, sending.write("part"));
+    sending.end();
+    return (await answered)[0].statusCode;
+  };
+  assert.deepEqual(
+    [await upload("/api", 15, 100), await upload("/api", 1, 2000), await upload("/api", 1, 0)],
+    [200, 504, 200],
+  );
+  assert.deepEqual([await upload("/api/hang", 1, 0), (await envoy.ask("/api")).status], [504, 503]);
 });
 
 for (const [setting, manager] of Object.entries({

@@ -75,10 +75,7 @@ fn log(message: impl Display) {
 }
 
 /// Runs a task again and again, in the background.
-fn repeat<F: Future + Send>(server: &Arc<Server>, millis: u64, task: fn(Arc<Server>) -> F)
-where
-    F: 'static,
-{
+fn repeat<F: Future + Send + 'static>(server: &Arc<Server>, millis: u64, task: fn(Arc<Server>) -> F) {
     let server = server.clone();
     tokio::spawn(async move {
         let mut ticks = interval(Duration::from_millis(millis));

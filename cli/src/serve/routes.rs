@@ -79,7 +79,9 @@ async fn report(State(server): State<Arc<Server>>, Json(mut report): Json<Report
 
 async fn switch(State(server): State<Arc<Server>>, Json(moved): Json<Move>) -> Answer<StatusCode> {
     let version = lock(&server.rules).current.clone();
-    moved.check(&version.rules).map_err(refusing(StatusCode::UNPROCESSABLE_ENTITY))?;
+    moved
+        .check(&version.rules, &lock(&server.switches))
+        .map_err(refusing(StatusCode::UNPROCESSABLE_ENTITY))?;
     lock(&server.switches).set(moved).map_err(refusing(StatusCode::INTERNAL_SERVER_ERROR))?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -52,14 +52,21 @@ impl Move {
             .map(|(_, label)| *label)
     }
 
-    pub fn check(&self, rules: &Rules) -> Result<()> {
+    pub fn check(&self, rules: &Rules, switches: &Switches) -> Result<()> {
         ensure!(self.label().is_some(), "position: this control has no {:?}", self.position);
-        match &self.resource {
-            Some(name) => {
-                ensure!(rules.resources().any(|known| known == name), "resource: the rules have no {name:?}")
-            }
-            None => ensure!(self.control == Control::Switch, "resource: a breaker belongs to one"),
+        let is_known = switches.moves.contains_key(&(self.resource.clone(), self.control));
+        // A switch can always be put back, even if its resource has left the rules.
+        if self.position == self.control.positions()[0].0 && is_known {
+            return Ok(());
         }
+        let position = self.resource.as_ref().map(|name| {
+            rules
+                .resources()
+                .position(|known| known == name)
+                .with_context(|| format!("resource: the rules have no {name:?}"))
+        });
+        let has_breaker = position.transpose()?.is_some_and(|position| rules.has_breaker(position));
+        ensure!(self.control == Control::Switch || has_breaker, "resource: this has no breaker");
         Ok(())
     }
 

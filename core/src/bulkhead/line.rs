@@ -42,8 +42,6 @@ pub(crate) enum Standing {
 }
 
 pub(crate) struct Line<'a> {
-    /// How long a waiter keeps its place without asking again.
-    pub patience: Duration,
     max_wait: Duration,
     has_turn: &'a mut u32,
     ring: Ring<'a, Spot>,
@@ -52,7 +50,6 @@ pub(crate) struct Line<'a> {
 impl<'a> Line<'a> {
     pub fn new(head: &'a mut LineHead, spots: &'a mut [Spot]) -> Self {
         Self {
-            patience: Duration::MAX,
             max_wait: head.max_wait,
             has_turn: &mut head.has_turn,
             ring: Ring { cursor: &mut head.cursor, items: spots },
@@ -95,10 +92,9 @@ impl<'a> Line<'a> {
             self.leave(call);
             return rejection;
         };
-        let (index, waiting) = self.find(call).unzip();
-        let is_patient = self.patience == Duration::MAX;
+        let waiting = self.find(call).map(|(_, spot)| spot);
         let deadline = (waiter.since + self.max_wait).min(now + call.max_wait);
-        let spot = waiting.filter(|_| is_patient).unwrap_or(Spot { waiter: waiter.id, deadline });
+        let spot = waiting.unwrap_or(Spot { waiter: waiter.id, deadline });
         if now >= spot.deadline {
             self.leave(call);
             return if spot.deadline > waiter.since {
@@ -107,15 +103,34 @@ impl<'a> Line<'a> {
                 rejection
             };
         }
-        let kept =
-            if is_patient { spot } else { Spot { deadline: deadline.min(now + self.patience), ..spot } };
-        match index {
-            None if !self.ring.push(kept) => return rejection,
-            Some(index) if !is_patient => self.ring.set(index, kept),
-            _ => {}
+        if waiting.is_none() && !self.ring.push(spot) {
+            return rejection;
         }
         let wait = if spot.deadline == Instant::MAX { Duration::ZERO } else { spot.deadline - now };
         Rejection::after(Reason::Queued, wait)
+    }
+
+    /// Runs `step` for a waiter whose place lasts only `patience` from each time that it asks.
+    pub fn on_lease<T>(
+        &mut self,
+        now: Instant,
+        call: &Call<'_>,
+        patience: Duration,
+        step: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.set_deadline(now, call, patience, Duration::MAX);
+        let result = step(self);
+        self.set_deadline(now, call, patience, patience);
+        result
+    }
+
+    fn set_deadline(&mut self, now: Instant, call: &Call<'_>, patience: Duration, within: Duration) {
+        if let Some(((index, spot), waiter)) =
+            self.find(call).zip(call.waiter).filter(|_| patience != Duration::MAX)
+        {
+            let deadline = (waiter.since + self.max_wait).min(now + call.max_wait.min(within));
+            self.ring.set(index, Spot { deadline, ..spot });
+        }
     }
 
     pub fn leave(&mut self, call: &Call<'_>) {

@@ -214,7 +214,6 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
             || queue.spec(),
             |_, body| {
                 let mut line = cell::line(body)?;
-                line.patience = queue.patience;
                 let had_waiters = !line.is_empty();
                 change(&mut line);
                 Some((line.poll_turn(), had_waiters || !line.is_empty()))

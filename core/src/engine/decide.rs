@@ -215,7 +215,9 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         };
 
         let now = self.now;
-        let standing = self.line(queue, |line| line.standing(now, call)).ok_or(Rejection::CONTENDED)?;
+        let standing = self
+            .line(queue, |line| line.on_lease(now, call, queue.patience, |line| line.standing(now, call)))
+            .ok_or(Rejection::CONTENDED)?;
         let verdict = standing.and_then(|standing| {
             let verdict = self.face_chain(resource, call, standing, start_after, claim);
             match verdict {
@@ -223,7 +225,11 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
                     _ = self.line(queue, |line| line.leave(call))
                 }
                 Err(no) if call.waiter.is_some() && no.reason() != Reason::Queued => {
-                    return Err(self.line(queue, |line| line.refuse(now, call, no)).unwrap_or(no));
+                    return Err(self
+                        .line(queue, |line| {
+                            line.on_lease(now, call, queue.patience, |line| line.refuse(now, call, no))
+                        })
+                        .unwrap_or(no));
                 }
                 _ => {}
             }

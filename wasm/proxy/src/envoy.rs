@@ -215,8 +215,17 @@ impl Context for Http {
 }
 
 impl HttpContext for Http {
-    fn on_http_request_headers(&mut self, _: usize, _: bool) -> Action {
-        action(self.0.borrow_mut().request(self.1))
+    fn on_http_request_headers(&mut self, _: usize, is_end: bool) -> Action {
+        action(self.0.borrow_mut().request(self.1, is_end))
+    }
+
+    fn on_http_request_body(&mut self, _: usize, is_end: bool) -> Action {
+        self.0.borrow_mut().request_body(self.1, is_end);
+        Action::Continue
+    }
+
+    fn on_http_request_trailers(&mut self, _: usize) -> Action {
+        self.on_http_request_body(0, true)
     }
 
     fn on_http_response_headers(&mut self, _: usize, is_end: bool) -> Action {

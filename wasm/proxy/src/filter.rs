@@ -125,7 +125,7 @@ impl<P: Proxy> Filter<P> {
     }
 
     /// Takes a new request. Returns whether it may go on; if not, it has been answered or will be resumed.
-    pub fn request(&mut self, id: u32) -> bool {
+    pub fn request(&mut self, id: u32, is_end: bool) -> bool {
         let now = self.now();
         if !self.is_sure_of_reign {
             self.seek_reign(now);
@@ -148,9 +148,15 @@ impl<P: Proxy> Filter<P> {
         let resource = exchange.resource().and_then(|name| engine.resource(name));
         let call = resource.map_or(Call::unmatched(), Call::to);
         let waiter = Waiter::new(u64::from(self.worker) << 32 | u64::from(id), now);
-        let stream = Stream::new(id, exchange, call, waiter, self.rules.renews_slots(position), now);
+        let mut stream = Stream::new(id, exchange, call, waiter, self.rules.renews_slots(position), now);
+        stream.is_uploading = !is_end;
         self.streams.insert(id, (Box::new(stream), resource));
         self.step(id, Some(now), Stream::admit).unwrap_or(false)
+    }
+
+    /// Takes a part of a request's body, or its trailers.
+    pub fn request_body(&mut self, id: u32, is_end: bool) {
+        self.step(id, None, |stream, step| stream.request_body(step, is_end));
     }
 
     /// Takes a response's headers. Returns whether they may go on; if not, the request has been answered.

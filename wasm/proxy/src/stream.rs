@@ -39,6 +39,8 @@ pub struct Stream {
     quota: Option<Quota>,
     stage: Stage,
     renews_slots: bool,
+    /// Whether the client has more of its request to send, so that a delay may be its own.
+    pub is_uploading: bool,
     /// When [`wake`](Self::wake) is next wanted.
     pub due: Instant,
 }
@@ -53,7 +55,17 @@ impl Stream {
         now: Instant,
     ) -> Self {
         let (call, stage) = (call.waiter(waiter), Stage::Admitting(Admission::new(now, &call)));
-        Self { id, exchange, call, claim: Claim::EMPTY, quota: None, stage, renews_slots, due: Instant::MAX }
+        Self {
+            id,
+            exchange,
+            call,
+            claim: Claim::EMPTY,
+            quota: None,
+            stage,
+            renews_slots,
+            is_uploading: false,
+            due: Instant::MAX,
+        }
     }
 
     pub fn is_queued(&self) -> bool {
@@ -99,9 +111,24 @@ impl Stream {
             if renews { deadline.min(now + Duration::from_micros(LEASE.as_micros() / 3)) } else { deadline };
     }
 
+    /// The upstream is not to blame for a slow client, so its time starts again with each part of the request.
+    pub fn request_body<P: Proxy>(&mut self, step: &mut Step<'_, P>, is_end: bool) {
+        self.is_uploading = !is_end;
+        if let Stage::Calling(ticket, deadline) = &mut self.stage {
+            ticket.set_latency(step.now, Duration::ZERO);
+            *deadline = step.now + step.engine.terms(&self.claim).timeout;
+        }
+    }
+
     /// Does whatever has come due: asks again, times out, or renews the slots.
     pub fn wake<P: Proxy>(&mut self, step: &mut Step<'_, P>) {
         match &mut self.stage {
+            // Asking again now would find the store still marked as down, if this is the call that is trying it.
+            Stage::Admitting(_)
+                if step.fleet.as_ref().is_some_and(|fleet| fleet.is_fetching_for(self.id)) =>
+            {
+                return;
+            }
             Stage::Admitting(_) => {
                 if self.admit(step) {
                     step.proxy.resume(self.id);
@@ -109,7 +136,7 @@ impl Stream {
                 return;
             }
             &mut Stage::Calling(_, deadline) if step.now >= deadline => {
-                self.judge(step, Outcome::Failure);
+                self.judge(step, if self.is_uploading { Outcome::Ignored } else { Outcome::Failure });
                 self.reply(step, Cause::TimedOut);
             }
             Stage::Calling(ticket, _) | Stage::Streaming(ticket, ..) | Stage::Judged(ticket)

@@ -103,6 +103,10 @@ impl Fleet {
         }
     }
 
+    pub fn is_fetching_for(&self, stream: u32) -> bool {
+        self.trips.iter().any(|trip| trip.streams.contains(&stream))
+    }
+
     /// Has a stream wait on a trip that has tokens to spare for it, or else on a new one.
     pub fn want(
         &mut self,
@@ -111,9 +115,6 @@ impl Fleet {
         cost: u32,
         ask: impl FnOnce() -> Option<(Ask, LeaseTicket)>,
     ) {
-        if self.trips.iter().any(|trip| trip.streams.contains(&stream)) {
-            return;
-        }
         if let Some(trip) = self.trips.iter_mut().rfind(|trip| trip.key == key && trip.spare >= cost) {
             trip.spare -= cost;
             trip.streams.push(stream);

@@ -108,7 +108,7 @@ impl Worker {
         let stream = world.next_serial();
         *self.host.headers.borrow_mut() = [headers, &[("connection", stream.to_string())]].concat();
         world.fates.borrow_mut().insert(stream, Fate::Waiting);
-        if self.with(|filter| filter.request(stream)) == Some(true) {
+        if self.with(|filter| filter.request(stream, true)) == Some(true) {
             self.host.resume(stream);
         }
         stream
