@@ -5,13 +5,15 @@ import { readFileSync } from "node:fs";
 import { Agent } from "node:http";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
+import { guard } from "weir-js";
+import { fleet } from "weir-js/fleet";
 import { eventually, openChromium, runModule, serve, start } from "../js/support.mjs";
 import { listener, startEnvoy, wasm } from "../proxy/envoy.mjs";
 import { api, node, offer, startRedis, startServer } from "./support.mjs";
 
 /** An Envoy whose `call` answers as a JavaScript node's does. */
-async function proxy(context, file, url, fleet) {
-  const rules = { ...file, fleet: { server_cluster: "weir", rules_cluster: "weir", timeout: "3s", ...fleet } };
+async function proxy(context, file, url, link) {
+  const rules = { ...file, fleet: { server_cluster: "weir", rules_cluster: "weir", timeout: "3s", ...link } };
   const envoy = await startEnvoy(context, listener([wasm(rules)]), { upstream: url, weir: url }, 2);
   const agent = new Agent({ keepAlive: true, maxSockets: 16 });
   context.after(() => agent.destroy());
@@ -219,4 +221,19 @@ test("the manual's example runs", async (context) => {
     await runModule(`${here} console.log(await search.run(() => "admitted")); process.exit();`),
     "admitted\n",
   );
+});
+
+test("lone guards share a limit by their name, and keep their own rules", async (context) => {
+  const server = await startServer(context, {});
+  const limits = [{ rate: "1/h", cluster: true }];
+  const answers = [];
+  for (const name of ["a", "b", "a"]) {
+    const link = fleet({ server: server.url, timeout_ms: 3000 });
+    context.after(() => link.leave());
+    assert.throws(() => guard({ limits, fleet: link }), /^TypeError: name: /);
+    const named = guard({ name, limits, fleet: link });
+    await link.ready;
+    answers.push(await named.run(() => "admitted").catch((error) => error.reason));
+  }
+  assert.deepEqual(answers, ["admitted", "admitted", "rate_limited"]);
 });

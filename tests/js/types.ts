@@ -1,6 +1,9 @@
 import express, { type Request } from "express";
 import { type Context, Hono } from "hono";
+import { Redis } from "ioredis";
+import { createClient } from "redis";
 import { expressMiddleware, guard, guardedFetch, honoMiddleware, loadRules, RefusedError, tokenBucket } from "weir-js";
+import { fleet } from "weir-js/fleet";
 import { monitor } from "weir-js/node";
 
 export async function use(): Promise<unknown[]> {
@@ -22,6 +25,7 @@ export async function use(): Promise<unknown[]> {
 
   const rules = loadRules({ resources: { api: { limits: [{ algorithm: "sliding_log", rate: "5/min" }] } } });
   monitor(rules);
+  for (const redis of [new Redis(), createClient()]) loadRules({}, { fleet: fleet({ redis }) });
   express().use(
     expressMiddleware(rules),
     expressMiddleware(rules, { key: (request: Request) => request.get("x-user") }),

@@ -14,7 +14,6 @@ export class Rules {
   /** @internal */
   constructor(engine: Engine) {
     this.engine = engine;
-    engine.fleet?.attach(this);
   }
 
   /** The guard of one resource. It follows every reload; if one drops the resource, only `system` applies. */
@@ -91,7 +90,9 @@ export class Rules {
 /** Loads a rule file, as JSON text or as an object. */
 export function loadRules(file: RuleFile | string, options: RulesOptions = {}): Rules {
   checkNames(options, ["clock", "seed", "fleet"]);
-  return new Rules(new Engine(file, options));
+  const rules = new Rules(new Engine(file, options));
+  options.fleet?.attach(rules, true);
+  return rules;
 }
 
 /** A resource's settings, as in a rule file, and its hooks. */
@@ -111,7 +112,8 @@ export interface GuardOptions<Fallback = never>
 export function guard<Fallback = never>(options: GuardOptions<Fallback> = {}): Guard<Fallback> {
   checkObject("options", options);
   const { name = "default", http, clock, seed, fleet, ...rest } = options;
-  checkType("name", name, "string");
+  // In a fleet the name is what tells its limits from every other guard's.
+  checkType("name", fleet ? options.name : name, "string");
   const settings: Record<string, unknown> = rest;
   const hooks: Record<string, unknown> = {};
   for (const hook of HOOKS) {
@@ -121,5 +123,7 @@ export function guard<Fallback = never>(options: GuardOptions<Fallback> = {}): G
     settings[hook] = undefined;
   }
   const file = { http, resources: { [name]: settings } };
-  return new Rules(new Engine(file, { clock, seed, fleet }, `resources.${name}`)).guard(name, hooks);
+  const made = new Rules(new Engine(file, { clock, seed, fleet }, `resources.${name}`)).guard(name, hooks);
+  fleet?.attach(made.rules, false);
+  return made;
 }

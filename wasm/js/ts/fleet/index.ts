@@ -15,7 +15,7 @@ export interface FleetOptions {
   server?: string | undefined;
   /** The server's token. It is sent nowhere else. */
   token?: string | undefined;
-  /** A URL to poll for rules, or `false` to keep those that were loaded. Default: the server's. */
+  /** A URL to poll for rules, or `false` to keep those that were loaded. Default: for `loadRules`, the server's. */
   rules_url?: string | false | undefined;
   /** What the console calls this node. A random ending is added. Default: "node". */
   name?: string | undefined;
@@ -77,13 +77,13 @@ export class Fleet {
   }
 
   /** @internal */
-  attach(rules: Rules): void {
+  attach(rules: Rules, isWholeFile: boolean): void {
     if (this.#leases) throw new TypeError("fleet: it already serves other rules; make another");
     const { native } = rules.engine;
     native.join(1);
     this.#leases = new Leases(rules.engine, (key, ask) => this.#fetchLease(key, ask));
 
-    const { rules_url = this.#server && `${this.#server}/rules` } = this.#options;
+    const { rules_url = isWholeFile && this.#server && `${this.#server}/rules` } = this.#options;
     const redis = this.#redis;
     if (rules_url) this.#repeat("rules", () => this.#pollRules(rules, rules_url).finally(this.#becomeReady));
     else this.#becomeReady();
