@@ -19,7 +19,18 @@ test("its types hold under tsc --strict, in both module systems", async () => {
   const source = readFileSync("tests/js/types.ts");
   for (const file of ["types.mts", "types.cts"]) writeFileSync(file, source);
   for (const module of ["node16", "preserve"]) {
-    await run("tsc", "--strict", "--noEmit", "--module", module, "--types", "node", "types.mts", "types.cts");
+    await run(
+      "tsc",
+      "--ignoreConfig",
+      "--strict",
+      "--noEmit",
+      "--module",
+      module,
+      "--types",
+      "node",
+      "types.mts",
+      "types.cts",
+    );
   }
 });
 
