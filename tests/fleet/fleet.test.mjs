@@ -35,14 +35,7 @@ test("proxies and a Node service share one limit through a server with no Redis,
     await node(context, file, link),
   ];
   assert.equal((await nodes[0].ask()).headers.ratelimit.split(";")[1], "r=299");
-  assert.deepEqual(
-    await offer(
-      nodes.map(({ call }) => call),
-      200,
-      2,
-    ),
-    { admitted: 299, rate_limited: 901 },
-  );
+  assert.deepEqual(await offer(nodes, 200, 2), { admitted: 299, rate_limited: 901 });
 });
 
 test("killing Redis, and then the server, fails no call that the local rule allows", async (context) => {
@@ -62,14 +55,7 @@ test("killing Redis, and then the server, fails no call that the local rule allo
   /** Offers two seconds of calls, and says which nodes did without the store. */
   const load = async () => {
     const before = await degraded();
-    assert.deepEqual(
-      await offer(
-        nodes.map(({ call }) => call),
-        100,
-        2,
-      ),
-      { admitted: 600 },
-    );
+    assert.deepEqual(await offer(nodes, 100, 2), { admitted: 600 });
     await setTimeout(300);
     return (await degraded()).map((count, index) => count > before[index]);
   };
@@ -78,7 +64,7 @@ test("killing Redis, and then the server, fails no call that the local rule allo
   await recovers();
   await Promise.all([load(), setTimeout(500).then(redis.kill)]);
   assert.deepEqual(await load(), [true, true, true]);
-  const { admitted } = await offer([nodes[2].call], 2000, 2);
+  const { admitted } = await offer([nodes[2]], 2000, 2);
   assert.ok(admitted > 400 && admitted < 900, `${admitted} is not a third of the rule`);
   await setTimeout(1000);
   await redis.start();
@@ -113,27 +99,13 @@ test("an edit and a switch reach every node within three seconds, with state kep
 
   server.write(yaml(3));
   await setTimeout(3000);
-  assert.deepEqual(
-    await offer(
-      nodes.map(({ call }) => call),
-      100,
-      0.2,
-    ),
-    { admitted: 4, rate_limited: 36 },
-  );
+  assert.deepEqual(await offer(nodes, 100, 0.2), { admitted: 4, rate_limited: 36 });
 
   server.write(yaml("many"));
   await server.program.printed(/still serving rules .* resources\.api\.limits\[0\]\.rate: .*line 5/);
   assert.equal((await server.post("/v1/switch", { resource: "api", control: "switch", position: "off" })).status, 204);
   await setTimeout(3000);
-  assert.deepEqual(
-    await offer(
-      nodes.map(({ call }) => call),
-      100,
-      0.2,
-    ),
-    { switched_off: 40 },
-  );
+  assert.deepEqual(await offer(nodes, 100, 0.2), { switched_off: 40 });
 
   server.write(yaml(1000));
   await server.post("/v1/switch", { resource: "api", control: "switch", position: "low" });

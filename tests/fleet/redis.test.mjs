@@ -103,11 +103,7 @@ test("three nodes offered five times 1,000 a second admit what the rule allows, 
     [{ redis: redis.connect() }, { redis: other }, { server: server.url }].map((link) => node(context, file, link)),
   );
 
-  const { admitted, rate_limited } = await offer(
-    nodes.map(({ call }) => call),
-    1667,
-    20,
-  );
+  const { admitted, rate_limited } = await offer(nodes, 1667, 20);
   const trips = Number((await redis.connect().info("commandstats")).match(/cmdstat_evalsha:calls=(\d+)/)[1]);
   context.diagnostic(
     `${admitted} of 21,000 allowed, and ${((admitted + rate_limited) / trips).toFixed(0)} decisions a trip`,

@@ -86,15 +86,15 @@ export async function node(context, file, options) {
   return { rules, call, problems, stats: () => rules.stats().api };
 }
 
-/** Makes `rate` calls a second through each of `calls`, for so long. Returns each answer's count. */
-export async function offer(calls, rate, seconds) {
+/** Makes `rate` calls a second through each of `nodes`, for so long. Returns each answer's count. */
+export async function offer(nodes, rate, seconds) {
   const [begun, pending, counts] = [performance.now(), [], {}];
   const count = (answer) => {
     counts[answer] = (counts[answer] ?? 0) + 1;
   };
   for (let made = 0; made < rate * seconds; await setTimeout(1)) {
     for (; made < (rate * Math.min(performance.now() - begun, seconds * 1000)) / 1000; made++) {
-      for (const call of calls) pending.push(call().then(count));
+      for (const { call } of nodes) pending.push(call().then(count));
     }
   }
   await Promise.all(pending);

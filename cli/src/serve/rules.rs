@@ -48,7 +48,7 @@ impl LiveRules {
         let stamp = path.metadata().and_then(|file| Ok((file.modified()?, file.len()))).ok();
         // A file that has only just changed may be half written, and the first half of YAML can be sound.
         let is_settled = stamp.is_none_or(|(time, _)| !time.elapsed().is_ok_and(|age| age.as_millis() < 200));
-        if !is_settled || stamp.is_some() && stamp == std::mem::replace(&mut lock(live).stamp, stamp) {
+        if !is_settled || stamp.is_some() && stamp == lock(live).stamp {
             return;
         }
 

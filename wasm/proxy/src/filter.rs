@@ -117,7 +117,7 @@ impl<P: Proxy> Filter<P> {
         if self.engine.is_none() {
             self.engine = self.make_engine();
         }
-        let reign = self.candidate.reign(&mut self.shared, now, Some(connection(&self.proxy)));
+        let reign = self.candidate.reign(&mut self.shared, now, connection(&self.proxy));
         self.is_sure_of_reign = reign.is_some() && self.engine.is_some();
         if let Some((reign, engine)) = reign.zip(self.engine.as_mut()) {
             engine.store().set_generation(reign.generation, reign.since);

@@ -33,15 +33,10 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// The reign, if it is ours. Given the connection of a request that we are serving, we may take it over.
-    pub fn reign<P: Proxy>(
-        self,
-        shared: &mut Shared<P>,
-        now: Instant,
-        connection: Option<u64>,
-    ) -> Option<Reign> {
+    /// The reign, if it is ours. Serving a request on this connection may take it over.
+    pub fn reign<P: Proxy>(self, shared: &mut Shared<P>, now: Instant, connection: u64) -> Option<Reign> {
         let reign = shared.update("reign", |stored: Option<Reign>| {
-            let (connection, reign) = (connection?, stored.unwrap_or(Reign::zeroed()));
+            let reign = stored.unwrap_or(Reign::zeroed());
             let is_newest = connection > reign.newest_connection;
             let newest_connection = reign.newest_connection.max(connection);
             let is_wanted =

@@ -23,18 +23,10 @@ pub enum Feature {
     Gauges,
     /// `key: key`, which the caller supplies.
     GivenKeys,
-    /// `key: property:PATH`.
-    Properties,
 }
 
-/// Whether a key needs this feature, in the form that the lists below have.
-fn keyed<'a>(field: &'a str, source: Option<&KeySource>, feature: Feature) -> (&'a str, Feature, bool) {
-    let needs = |part: &KeyPart| match part {
-        KeyPart::Given => feature == Feature::GivenKeys,
-        KeyPart::Property(_) => feature == Feature::Properties,
-        _ => false,
-    };
-    (field, feature, source.is_some_and(|source| source.parts().iter().any(needs)))
+fn has_given_part(source: Option<&KeySource>) -> bool {
+    source.is_some_and(|source| source.parts().iter().any(|part| matches!(part, KeyPart::Given)))
 }
 
 impl LimitSection {
@@ -87,16 +79,14 @@ impl RuleFile {
             &[("http", Feature::Http, self.http.is_some()), ("system.gauges", Feature::Gauges, has_gauges)],
         );
         for (name, resource) in self.resources.iter() {
+            let access_key = resource.access.as_ref().map(|access| &access.key);
+            let bulkhead_key = resource.bulkhead.as_ref().and_then(|slots| slots.key.as_ref());
             let settings = [
                 (".match", Feature::Http, resource.matches.is_some()),
                 (".cost", Feature::Http, resource.cost.is_some()),
                 (".cost_header", Feature::Http, resource.cost_header.is_some()),
-                keyed(".access.key", resource.access.as_ref().map(|access| &access.key), feature),
-                keyed(
-                    ".bulkhead.key",
-                    resource.bulkhead.as_ref().and_then(|slots| slots.key.as_ref()),
-                    feature,
-                ),
+                (".access.key", Feature::GivenKeys, has_given_part(access_key)),
+                (".bulkhead.key", Feature::GivenKeys, has_given_part(bulkhead_key)),
                 (".failure_statuses", Feature::Http, resource.failure_statuses.is_some()),
                 (".fallback", Feature::Http, resource.fallback.is_some()),
                 (".retry", Feature::Retry, resource.retry.is_some()),
@@ -108,7 +98,7 @@ impl RuleFile {
                 &path,
                 &[
                     (".refund_on", Feature::Http, !limit.refund_on.is_empty()),
-                    keyed(".key", limit.key.as_ref(), feature),
+                    (".key", Feature::GivenKeys, has_given_part(limit.key.as_ref())),
                     (".cluster", Feature::Cluster, limit.cluster),
                 ],
             );
