@@ -58,6 +58,19 @@ on_both_stores! {
         }
     }
 
+    fn nodes_with_equal_demand_get_like_shares_even_in_step(start) {
+        for (calls, every) in [(2, 1), (5, 3), (10, 5), (30, 10)] {
+            let (mut store, mut nodes) = (Central::default(), joined(start, json!({ "rate": "1000/s" })));
+            let mut shares = [0; 3];
+            for millis in (0..10_000).step_by(every) {
+                for (node, share) in nodes.iter_mut().zip(&mut shares) {
+                    *share += store.admitted(node, millis, calls);
+                }
+            }
+            assert!(shares.iter().all(|share| *share > 11_000 / 4), "{calls} every {every} ms: {shares:?}");
+        }
+    }
+
     fn a_small_quota_is_exact_and_its_retry_time_is_right(start) {
         let (mut store, mut nodes) = (Central::default(), joined(start, json!({ "rate": "5/min" })));
         assert_eq!(nodes.each_mut().map(|node| store.admitted(node, 0, 2)), [2, 2, 1]);

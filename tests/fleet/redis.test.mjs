@@ -5,7 +5,7 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { test } from "node:test";
-import { setTimeout } from "node:timers/promises";
+import { setImmediate, setTimeout } from "node:timers/promises";
 import { Cluster, Redis } from "ioredis";
 import { createClient, createCluster } from "redis";
 import { fixedWindow, loadRules, tokenBucket } from "weir-js";
@@ -103,13 +103,36 @@ test("three nodes offered five times 1,000 a second admit what the rule allows, 
     [{ redis: redis.connect() }, { redis: other }, { server: server.url }].map((link) => node(context, file, link)),
   );
 
-  const { admitted, rate_limited } = await offer(nodes, 1667, 20);
+  // What the rule allows depends on when the calls really come, so one bucket here is offered the same calls.
+  const reference = tokenBucket({ rate: "1000/s" });
+  let allowed = 0;
+  const mirrored = nodes.map(({ call }) => ({
+    call() {
+      allowed += Number(reference.tryAcquire());
+      return call();
+    },
+  }));
+  const { admitted, rate_limited } = await offer(mirrored, 1667, 20);
   const trips = Number((await redis.connect().info("commandstats")).match(/cmdstat_evalsha:calls=(\d+)/)[1]);
-  context.diagnostic(
-    `${admitted} of 21,000 allowed, and ${((admitted + rate_limited) / trips).toFixed(0)} decisions a trip`,
+  const [shares, decisions] = [nodes.map(({ stats }) => stats().admitted), admitted + rate_limited];
+  const figures = `${shares.join(" + ")} = ${admitted} of ${allowed} allowed, and ${Math.round(decisions / trips)} decisions a trip`;
+  context.diagnostic(figures);
+  assert.deepEqual(
+    nodes.flatMap(({ problems }) => problems),
+    [],
   );
-  assert.ok(admitted > 0.95 * 21_000 && admitted < 1.05 * 21_000 && trips * 20 < admitted + rate_limited);
-  assert.ok(nodes.every(({ stats }) => stats().admitted > 2000 && stats().degraded === 0));
+  assert.ok(admitted > 0.95 * allowed && admitted < 1.05 * allowed && trips * 20 < decisions, figures);
+  assert.ok(Math.min(...shares) > 2000, figures);
+});
+
+test("a stall in the node does not pass for a dead store", async (context) => {
+  const redis = (await startRedis(context)).connect();
+  const { call, stats } = await node(context, api({ rate: "9/min" }), { redis, timeout_ms: 1000 });
+  await call();
+  await setImmediate();
+  const answer = call();
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1200);
+  assert.deepEqual([await answer, stats().degraded], ["admitted", 0]);
 });
 
 test("a small quota is exact, however its calls are spread", async (context) => {

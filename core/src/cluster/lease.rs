@@ -6,7 +6,7 @@ use super::{Ask, Grant};
 use crate::keyed::table::Tag;
 use crate::limiter::rule::LimitRule;
 use crate::math::{clamp_u32, div_floor};
-use crate::{Duration, Instant, Reason, Rejection, Usage, Verdict};
+use crate::{Duration, Instant, Key, Reason, Rejection, Usage, Verdict};
 
 /// A batch is this long's worth of the node's demand.
 const SPAN: Duration = Duration::from_millis(100);
@@ -120,7 +120,15 @@ impl Lease {
         (self.left, self.whole_at) = (grant.left, now + grant.whole_in);
         self.asked_at = self.asked_at.max(asked_at);
         if rule.drains() && grant.left == 0 && grant.tokens < self.batch && self.batch > 1 {
-            self.quiet_until = now + rule.time_to_drain(rule.units_for(self.batch)).min(SPAN);
+            let pause = rule.time_to_drain(rule.units_for(self.batch)).min(SPAN);
+            self.quiet_until = now + scattered(pause, now.as_micros() ^ u64::from(grant.tokens));
         }
     }
+}
+
+/// From a quarter to five quarters of `pause`. With equal pauses, a node that asked just after another would find
+/// nothing left, every time.
+fn scattered(pause: Duration, salt: u64) -> Duration {
+    let in_256ths = (Key::Bytes(&salt.to_le_bytes()).hash(0) & 255).wrapping_add(64);
+    Duration::from_micros(pause.as_micros().wrapping_mul(in_256ths) >> 8)
 }

@@ -193,14 +193,18 @@ export class Fleet {
 function within<T>(ms: number, task: (signal: AbortSignal) => Promise<T>, isBackground = false): Promise<T> {
   const controller = new AbortController();
   return new Promise<T>((resolve, reject) => {
-    const timer = setTimeout(
-      () => {
+    let timer: ReturnType<typeof setTimeout>;
+    const afterHalf = (then: () => void): void => {
+      timer = setTimeout(then, Math.min(ms / 2, 2 ** 31 - 1));
+      if (isBackground) timer.unref?.();
+    };
+    // After a stall, timers fire before answers are read. One stall can use up only one of the halves.
+    afterHalf(() =>
+      afterHalf(() => {
         reject(new Error(`no answer within ${ms}ms`));
         controller.abort();
-      },
-      Math.min(ms, 2 ** 31 - 1),
+      }),
     );
-    if (isBackground) timer.unref?.();
     task(controller.signal)
       .then(resolve, reject)
       .finally(() => clearTimeout(timer));
