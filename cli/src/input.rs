@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_saphyr::UserMessageFormatter;
-use weir_rules::{MAX_FILE_BYTES, Rules};
+use weir_rules::{MAX_FILE_BYTES, RuleFile};
 
 /// UTF-8, from text in UTF-8 or, with a byte-order mark, UTF-16.
 pub fn decoded(source: impl Read) -> impl Read {
@@ -17,7 +17,7 @@ pub fn decoded(source: impl Read) -> impl Read {
 fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     decoded(File::open(path)?).take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Rules::check_size(bytes.len())?;
+    RuleFile::check_size(bytes.len())?;
     String::from_utf8(bytes).map_err(|error| {
         let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
         anyhow!("line {line} is not UTF-8; save the file as UTF-8")
@@ -28,17 +28,17 @@ fn is_json(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
 }
 
-pub fn read_rules(path: &Path) -> Result<Rules> {
+pub fn read_rules(path: &Path) -> Result<RuleFile> {
     let read = || {
         let text = read_text(path)?;
         // JSON goes through the very parser that the proxy filter uses.
-        if is_json(path) { Ok(Rules::from_json(&text)?) } else { from_yaml(&text) }
+        if is_json(path) { Ok(RuleFile::from_json(&text)?) } else { from_yaml(&text) }
     };
     read().with_context(|| path.display().to_string())
 }
 
 /// The rules, and the JSON that other hosts are given for them.
-pub fn read_rules_as_json(path: &Path) -> Result<(Rules, String)> {
+pub fn read_rules_as_json(path: &Path) -> Result<(RuleFile, String)> {
     let read = || {
         let mut text = read_text(path)?;
         if !is_json(path) {
@@ -52,7 +52,7 @@ pub fn read_rules_as_json(path: &Path) -> Result<(Rules, String)> {
             );
             text = file.to_string();
         }
-        anyhow::Ok((Rules::from_json(&text)?, text))
+        anyhow::Ok((RuleFile::from_json(&text)?, text))
     };
     read().with_context(|| path.display().to_string())
 }
@@ -66,11 +66,12 @@ fn yaml_options() -> serde_saphyr::Options {
     }
 }
 
-fn from_yaml(text: &str) -> Result<Rules> {
+fn from_yaml(text: &str) -> Result<RuleFile> {
     let describe = |error: &serde_saphyr::Error| error.render_with_formatter(&UserMessageFormatter);
     let mut problem = None;
     let rules = serde_saphyr::with_deserializer_from_str_with_options(text, yaml_options(), |parser| {
-        Rules::from_parser(parser, describe).map_err(|found| serde::de::Error::custom(problem.insert(found)))
+        RuleFile::from_parser(parser, describe)
+            .map_err(|found| serde::de::Error::custom(problem.insert(found)))
     });
     rules.map_err(|error| problem.map_or_else(|| anyhow!(describe(&error)), Into::into))
 }

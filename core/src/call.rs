@@ -4,7 +4,7 @@ use rapidhash::v3::{RapidSecrets, rapidhash_v3_nano_inline};
 
 use crate::{Duration, Instant};
 
-/// How much a call matters when there is not room for all.
+/// How much a call matters when there is not room for all. No release will add another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
@@ -31,7 +31,7 @@ impl Priority {
 
 /// Who or what a call is from. Make one with `.into()` from text, bytes or a number.
 ///
-/// A number and its digits as text are different keys.
+/// A number and its digits as text are different keys. What a rule file lists is text, addresses included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -72,17 +72,35 @@ impl From<u64> for Key<'_> {
     }
 }
 
-impl<'a> From<&'a str> for Key<'a> {
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Key<'a> {
     #[inline]
-    fn from(text: &'a str) -> Self {
-        Self::text(text)
+    fn from(bytes: &'a T) -> Self {
+        Self::Bytes(bytes.as_ref())
     }
 }
 
-impl<'a> From<&'a [u8]> for Key<'a> {
+/// A key for just those of a rule file's policies that name it in their `key` setting. See [`Call::keys`].
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct NamedKey<'a> {
+    pub(crate) name: u64,
+    pub(crate) key: Key<'a>,
+    /// Whether the setting is a list, and the call lacks some of its parts.
+    pub(crate) is_partial: bool,
+}
+
+impl<'a> NamedKey<'a> {
+    /// `name` is the setting, with a header in lower case and a list joined by ` + `, as in `ip + header:x-user`.
     #[inline]
-    fn from(bytes: &'a [u8]) -> Self {
-        Self::Bytes(bytes)
+    pub fn new(name: &str, key: impl Into<Key<'a>>) -> Self {
+        Self::identified(crate::internal::identify(0, name.as_bytes()), key.into(), false)
+    }
+
+    /// The same, given the name's identity.
+    #[doc(hidden)]
+    #[inline]
+    pub const fn identified(name: u64, key: Key<'a>, is_partial: bool) -> Self {
+        Self { name, key, is_partial }
     }
 }
 
@@ -136,7 +154,7 @@ impl Waiter {
 #[must_use]
 pub struct Call<'a> {
     pub(crate) key: Option<Key<'a>>,
-    pub(crate) keys: &'a [Option<Key<'a>>],
+    pub(crate) keys: &'a [NamedKey<'a>],
     pub(crate) resource: Option<ResourceId>,
     pub(crate) waiter: Option<Waiter>,
     pub(crate) max_wait: Duration,
@@ -184,9 +202,9 @@ impl<'a> Call<'a> {
         Self { key: Some(key.into()), ..self }
     }
 
-    /// Sets one key for each key source of a rule file, in the order that the rules list them.
+    /// Sets keys for a rule file whose policies go by different ones. [`key`](Self::key) serves those that are left.
     #[inline]
-    pub const fn keys(self, keys: &'a [Option<Key<'a>>]) -> Self {
+    pub const fn keys(self, keys: &'a [NamedKey<'a>]) -> Self {
         Self { keys, ..self }
     }
 
@@ -208,8 +226,8 @@ impl<'a> Call<'a> {
         Self { max_wait, ..self }
     }
 
-    /// Like [`max_wait`](Self::max_wait), but an [`Admission`](crate::Admission) or a [`Run`](crate::Run)
-    /// also waits out any refusal that ends within this time, and asks again. Such callers are not served in
+    /// Like [`max_wait`](Self::max_wait), but a shared guard's `acquire` and `run`
+    /// also wait out any refusal that ends within this time, and ask again. Such callers are not served in
     /// order; those that a limiter delays are.
     #[inline]
     pub const fn wait_up_to(self, max_wait: Duration) -> Self {
@@ -217,6 +235,7 @@ impl<'a> Call<'a> {
     }
 
     /// Lets the call join a bulkhead's queue.
+    #[doc(hidden)]
     #[inline]
     pub const fn waiter(self, waiter: Waiter) -> Self {
         Self { waiter: Some(waiter), ..self }

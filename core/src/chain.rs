@@ -1,12 +1,10 @@
 //! Tuples of policies: ask them all, then commit to them all.
 
+use crate::internal::{Notice, RetryRequest, Terms};
 use crate::policy::withdraw;
-use crate::rejection::{both, is_barred};
+use crate::refusal::{both, is_barred};
 use crate::saved::{Persist, Reader, Writer};
-use crate::{
-    Call, ConfigError, Duration, Event, Instant, Notice, Outcome, Policy, Rejection, RetryRequest, Terms,
-    Tuning, Update, Verdict,
-};
+use crate::{Call, ConfigError, Duration, Event, Instant, Outcome, Policy, Refusal, Tuning, Update, Verdict};
 
 macro_rules! chain {
     ($($policy:ident $claim:ident $index:tt),+) => {
@@ -25,22 +23,22 @@ macro_rules! chain {
             }
 
             #[inline]
-            fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<Self::Claim, Rejection> {
+            fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<Self::Claim, Refusal> {
                 $(let mut $claim = None;)+
-                let rejection = 'commit: {
+                let refusal = 'commit: {
                     let claims = ($(match self.$index.commit(now, call, wait) {
                         Ok(claim) => *$claim.insert(claim),
-                        Err(rejection) => break 'commit rejection.by_policy($index),
+                        Err(refusal) => break 'commit refusal.by_policy($index),
                     },)+);
                     return Ok(claims);
                 };
                 $(if let Some(claim) = &mut $claim {
                     withdraw(&mut self.$index, now, claim);
                 })+
-                Err(rejection)
+                Err(refusal)
             }
 
-            fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Self::Claim) -> Result<(), Rejection> {
+            fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Self::Claim) -> Result<(), Refusal> {
                 $(self.$index.recheck(now, call, &mut claim.$index).map_err(|no| no.by_policy($index))?;)+
                 Ok(())
             }

@@ -13,9 +13,10 @@ pub enum Change {
     ShedBelow(Priority),
     /// A manual switch was moved.
     Switched,
-    /// The [`Waiter`](crate::Waiter) with this id is first in its queue, and should ask again.
+    /// The [`Waiter`](crate::internal::Waiter) with this id is first in its queue, and should ask again.
+    #[doc(hidden)]
     Turn(u64),
-    /// An engine has new rules. Every waiter should ask again.
+    /// An engine has new rules.
     Reloaded,
 }
 
@@ -29,7 +30,8 @@ pub struct Event {
 }
 
 impl Event {
-    /// An event for a policy to return from [`Policy::poll_event`](crate::Policy::poll_event).
+    /// An event of the first policy, and of no resource.
+    #[doc(hidden)]
     pub const fn new(change: Change) -> Self {
         Self { change, policy: 0, resource: None }
     }

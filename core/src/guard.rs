@@ -1,6 +1,7 @@
 //! The caller's side of a policy: admission, and a ticket that makes each later step count once.
 
-use crate::{Call, Duration, Instant, Notice, Outcome, Policy, Rejection, Update};
+use crate::internal::Notice;
+use crate::{Call, Duration, Instant, Outcome, Policy, Refusal, Update};
 
 /// Proof that a call was admitted. It is plain data: nothing happens when it is dropped.
 ///
@@ -37,6 +38,7 @@ impl<C> Ticket<C> {
     }
 
     /// What the policy remembers about the call.
+    #[doc(hidden)]
     #[inline]
     pub const fn claim(&self) -> &C {
         &self.claim
@@ -69,14 +71,14 @@ fn first_time(done: &mut bool) -> bool {
 /// let mut ticket = guard.admit(Instant::ZERO, &Call::new())?;
 /// assert_eq!(guard.admit(Instant::ZERO, &Call::new()).unwrap_err().reason(), Reason::BulkheadFull);
 /// guard.finish(Instant::from_millis(3), &mut ticket, Outcome::Success);
-/// # Ok::<(), weir_core::Rejection>(())
+/// # Ok::<(), weir_core::Refusal>(())
 /// ```
 pub trait Guard: Policy {
     /// Admits the call, perhaps after a [wait](Ticket::wait), or refuses it and spends nothing.
     #[inline(always)]
-    fn admit(&mut self, now: Instant, call: &Call<'_>) -> Result<Ticket<Self::Claim>, Rejection> {
+    fn admit(&mut self, now: Instant, call: &Call<'_>) -> Result<Ticket<Self::Claim>, Refusal> {
         let now = now.max(self.latest());
-        let (claim, wait) = self.acquire(now, call)?;
+        let (claim, wait) = self.check_and_commit(now, call)?;
         Ok(Ticket::new(claim, now + wait, wait))
     }
 
@@ -87,7 +89,7 @@ pub trait Guard: Policy {
         now: Instant,
         call: &Call<'_>,
         ticket: &mut Ticket<Self::Claim>,
-    ) -> Result<(), Rejection> {
+    ) -> Result<(), Refusal> {
         let now = now.max(self.latest());
         ticket.start = now;
         self.recheck(now, call, &mut ticket.claim).inspect_err(|_| self.withdraw(now, ticket))
@@ -150,6 +152,7 @@ pub trait Guard: Policy {
     }
 
     /// Gives up the call's place in a bulkhead's queue, if it has one.
+    #[doc(hidden)]
     fn leave_queue(&mut self, now: Instant, call: &Call<'_>) {
         self.notice(now, call, Notice::LeftQueue);
     }

@@ -20,10 +20,10 @@
 //! | To | Use |
 //! |---|---|
 //! | limit a rate | [`TokenBucket`], [`LeakyBucket`], [`WarmUp`], [`FixedWindow`], [`SlidingWindow`], [`SlidingLog`], [`PacedQueue`] |
-//! | limit each caller | [`Keyed`], [`Overridden`] |
+//! | limit each caller | [`Keyed`], [`Overrides`] |
 //! | stop calling what fails | [`CountBreaker`], [`TimeBreaker`] |
-//! | bound the calls in flight | [`Bulkhead`], [`LeasedBulkhead`], [`Pool`], [`Queued`] |
-//! | time out, retry and fall back | [`Timeout`], [`Retry`], [`LastGood`], [`Run`] |
+//! | bound the calls in flight | [`Bulkhead`], [`ExpiringBulkhead`], [`Pool`], [`Queued`] |
+//! | time out, retry and fall back | [`Timeout`], [`Retry`], [`LastGood`] |
 //! | do less under pressure | [`SystemProtection`], [`Switch`], [`AccessList`], [`DryRun`] |
 //! | see what happens | [`Measured`], [`Listener`] |
 //! | outlive a restart | [`Persist`] |
@@ -59,7 +59,7 @@ mod limiter;
 mod math;
 mod policy;
 mod rate;
-mod rejection;
+mod refusal;
 mod ring;
 mod run;
 mod saved;
@@ -70,30 +70,29 @@ mod stats;
 mod time;
 mod tuning;
 
-pub use crate::breaker::{Breaker, BreakerState, CountBreaker, TimeBreaker};
+pub use crate::breaker::{Breaker, BreakerState, CountBreaker, Force, TimeBreaker};
 pub use crate::bulkhead::{Bulkhead, pool::Lender, pool::Pool, queued::Queued};
-pub use crate::call::{Call, Key, Priority, ResourceId, Waiter};
+pub use crate::call::{Call, Key, NamedKey, Priority, ResourceId};
 pub use crate::clock::{Clock, ConstClock, CounterClock, Sleep, TickCounter};
 pub use crate::degrade::system::{Gauge, SystemProtection};
 pub use crate::degrade::{access::AccessList, dry_run::DryRun, last_good::LastGood, switch::Switch};
-pub use crate::engine::Engine;
+pub use crate::engine::{Engine, control::Reading};
 pub use crate::error::ConfigError;
 pub use crate::event::{Change, Event};
 pub use crate::guard::{Guard, Ticket};
-pub use crate::keyed::{KeyTable, Keyed, overrides::Overridden};
+pub use crate::keyed::{KeyTable, Keyed, overrides::Overrides};
 pub use crate::limiter::{
     Limiter, Usage, fixed_window::FixedWindow, leaky_bucket::LeakyBucket, paced_queue::PacedQueue,
-    sliding_log::SlidingLog, sliding_window::SlidingWindow, slots::LeasedBulkhead, token_bucket::TokenBucket,
-    warm_up::WarmUp,
+    sliding_log::SlidingLog, sliding_window::SlidingWindow, slots::ExpiringBulkhead,
+    token_bucket::TokenBucket, warm_up::WarmUp,
 };
-pub use crate::policy::{Notice, Outcome, Policy, Terms, Update};
+pub use crate::policy::{Outcome, Policy, Update};
 pub use crate::rate::{Rate, Share};
-pub use crate::rejection::{Reason, Rejection, Verdict};
-pub use crate::run::admission::{Admission, Progress};
-pub use crate::run::fault::{Cause, Fault, Report, RunError};
-pub use crate::run::{Run, Step, attempt::Attempt, retry::Retry, retry::RetryRequest, timeout::Timeout};
-pub use crate::saved::{Persist, Reader, RestoreError, SaveError, Writer};
-pub use crate::shared::{Listener, Local, Locked, Shared, permit::Lease, permit::Permit};
+pub use crate::refusal::{Reason, Refusal, Verdict};
+pub use crate::run::fault::{Fault, RunError};
+pub use crate::run::{attempt::Attempt, retry::Retry, timeout::Timeout};
+pub use crate::saved::{Persist, RestoreError, Restored, SaveError};
+pub use crate::shared::{Listener, Local, Locked, Shared, permit::Loan, permit::Permit};
 pub use crate::stats::{Measured, Stats};
 pub use crate::time::{Duration, Instant};
 pub use crate::tuning::{Setting, Tuning};
@@ -108,6 +107,7 @@ portable_atomic::cfg_has_atomic_cas! {
 #[doc(hidden)]
 pub mod internal {
     pub use crate::breaker::rule::BreakerRule;
+    pub use crate::call::Waiter;
     pub use crate::cluster::{Ask, Grant, LEASE_SCRIPT, NODES_SCRIPT, StoreKey, WhenDown, ledger::Ledger};
     pub use crate::degrade::pressure::SystemRule;
     pub use crate::engine::cluster::LeaseTicket;
@@ -120,7 +120,11 @@ pub mod internal {
     pub use crate::engine::swap::{SharedValues, Swapped, ValueName};
     pub use crate::engine::{cell::Site, claim::Claim, memory::Memory, store::Store};
     pub use crate::limiter::rule::LimitRule;
-    pub use crate::run::retry::RetryRule;
+    pub use crate::policy::{Notice, Terms};
+    pub use crate::run::admission::{Admission, Progress};
+    pub use crate::run::fault::{Cause, Report};
+    pub use crate::run::retry::{RetryRequest, RetryRule};
+    pub use crate::run::{Run, Step};
     pub use crate::saved::saved_at;
     pub use crate::shared::Keeper;
     pub use crate::shared::lock::{Lock, SectionLock};

@@ -1,6 +1,7 @@
 //! The trait that every policy implements. Callers use [`Guard`](crate::Guard), which is built on it.
 
-use crate::{Call, Cause, ConfigError, Duration, Event, Instant, Rejection, Tuning, Verdict};
+use crate::internal::Cause;
+use crate::{Call, ConfigError, Duration, Event, Instant, Refusal, Tuning, Verdict};
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -85,9 +86,11 @@ impl Terms {
 ///
 /// A tuple of policies is a policy: it asks them all with [`check`](Self::check), and only if none refuses
 /// does it [`commit`](Self::commit) to them all. Those two methods are all that a policy of your own needs.
+/// It refuses with whichever [`Reason`](crate::Reason) is nearest. To be in a guard that is saved, it needs an empty
+/// `impl Persist`; its own state is not saved.
 ///
 /// ```
-/// use weir_core::{Call, Duration, Guard, Instant, Policy, Rate, Reason, Rejection, TokenBucket, Verdict};
+/// use weir_core::{Call, Duration, Guard, Instant, Policy, Rate, Reason, Refusal, TokenBucket, Verdict};
 ///
 /// struct QuietAfter(Instant);
 ///
@@ -95,10 +98,10 @@ impl Terms {
 ///     type Claim = ();
 ///
 ///     fn check(&mut self, now: Instant, _: &Call) -> Verdict {
-///         if now < self.0 { Ok(Duration::ZERO) } else { Err(Rejection::new(Reason::SwitchedOff)) }
+///         if now < self.0 { Ok(Duration::ZERO) } else { Err(Refusal::new(Reason::SwitchedOff)) }
 ///     }
 ///
-///     fn commit(&mut self, _: Instant, _: &Call, _: Duration) -> Result<(), Rejection> {
+///     fn commit(&mut self, _: Instant, _: &Call, _: Duration) -> Result<(), Refusal> {
 ///         Ok(())
 ///     }
 /// }
@@ -114,6 +117,7 @@ pub trait Policy {
 
     /// Whether the policy needs [`Update::Ended`] and [`Update::Released`]. If no policy in a guard does,
     /// dropping a permit takes no lock.
+    #[doc(hidden)]
     const FOLLOWS_CALLS: bool = true;
 
     /// Says whether, and after what wait, the call could be admitted. It spends nothing.
@@ -121,18 +125,24 @@ pub trait Policy {
 
     /// Admits a call that has just passed [`check`](Self::check), and that starts after `wait`.
     /// This fails only where state is shared with others who may have got there first.
-    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<Self::Claim, Rejection>;
+    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<Self::Claim, Refusal>;
 
     /// Checks and commits. Override it where one step is cheaper than two.
+    #[doc(hidden)]
     #[inline]
-    fn acquire(&mut self, now: Instant, call: &Call<'_>) -> Result<(Self::Claim, Duration), Rejection> {
+    fn check_and_commit(
+        &mut self,
+        now: Instant,
+        call: &Call<'_>,
+    ) -> Result<(Self::Claim, Duration), Refusal> {
         let wait = self.check(now, call)?;
         Ok((self.commit(now, call, wait)?, wait))
     }
 
     /// Says whether a call that was delayed may still start.
+    #[doc(hidden)]
     #[inline]
-    fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Self::Claim) -> Result<(), Rejection> {
+    fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Self::Claim) -> Result<(), Refusal> {
         Ok(())
     }
 
@@ -141,28 +151,32 @@ pub trait Policy {
     fn update(&mut self, now: Instant, claim: &mut Self::Claim, update: Update) {}
 
     /// Takes news about a call that holds no claim.
+    #[doc(hidden)]
     #[inline]
     fn notice(&mut self, now: Instant, call: &Call<'_>, notice: Notice) {}
 
     /// The terms on which this claim's call runs.
+    #[doc(hidden)]
     #[inline]
     fn terms(&self, claim: &Self::Claim) -> Terms {
         Terms::NONE
     }
 
-    /// How long a whole [`Run`](crate::Run) of this call may take, retries included.
+    /// How long a whole [`Run`](crate::internal::Run) of this call may take, retries included.
+    #[doc(hidden)]
     #[inline]
     fn run_deadline(&self, call: &Call<'_>) -> Duration {
         Duration::MAX
     }
 
     /// Grants a retry after the pause that it returns, or declines.
+    #[doc(hidden)]
     #[inline]
     fn grant_retry(
         &mut self,
         now: Instant,
         call: &Call<'_>,
-        request: &crate::RetryRequest,
+        request: &crate::internal::RetryRequest,
     ) -> Option<Duration> {
         None
     }
@@ -173,6 +187,7 @@ pub trait Policy {
     }
 
     /// The latest time that the policy has seen. An earlier one counts as this.
+    #[doc(hidden)]
     #[inline]
     fn latest(&self) -> Instant {
         Instant::ZERO
@@ -180,6 +195,7 @@ pub trait Policy {
 
     /// Whether the next admission (`None`) or the end of a call (`Some`) depends on the time.
     /// Where it does not, a shared guard skips reading its clock.
+    #[doc(hidden)]
     #[inline]
     fn needs_time(&self, ending: Option<Outcome>) -> bool {
         true
@@ -204,19 +220,19 @@ macro_rules! forward {
     ($($method:ident),+) => { $($crate::policy::forward!(@ $method);)+ };
     (@ recheck) => {
         #[inline]
-        fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Self::Claim) -> Result<(), Rejection> {
+        fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Self::Claim) -> Result<(), Refusal> {
             self.inner.recheck(now, call, claim)
         }
     };
     (@ notice) => {
         #[inline]
-        fn notice(&mut self, now: Instant, call: &Call<'_>, notice: $crate::Notice) {
+        fn notice(&mut self, now: Instant, call: &Call<'_>, notice: $crate::internal::Notice) {
             self.inner.notice(now, call, notice);
         }
     };
     (@ terms) => {
         #[inline]
-        fn terms(&self, claim: &Self::Claim) -> $crate::Terms {
+        fn terms(&self, claim: &Self::Claim) -> $crate::internal::Terms {
             self.inner.terms(claim)
         }
     };
@@ -227,7 +243,7 @@ macro_rules! forward {
         }
 
         #[inline]
-        fn grant_retry(&mut self, now: Instant, call: &Call<'_>, request: &$crate::RetryRequest) -> Option<Duration> {
+        fn grant_retry(&mut self, now: Instant, call: &Call<'_>, request: &$crate::internal::RetryRequest) -> Option<Duration> {
             self.inner.grant_retry(now, call, request)
         }
     };

@@ -74,6 +74,21 @@ impl fmt::Display for SaveError {
 
 impl core::error::Error for SaveError {}
 
+/// What became of saved state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Restored {
+    dropped: usize,
+}
+
+impl Restored {
+    /// How many of the saved policies are no longer there, so that their state was dropped. If the settings have not
+    /// changed and this is not zero, the bytes were another guard's.
+    pub const fn dropped(&self) -> usize {
+        self.dropped
+    }
+}
+
 /// The bytes cannot be restored. Nothing was changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -148,7 +163,7 @@ impl<'a> Bytes<'a> {
     }
 }
 
-/// Collects records. Pass it on to the policies that yours contains.
+/// Collects records.
 #[derive(Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Writer<'a> {
@@ -171,12 +186,14 @@ impl Writer<'_> {
     }
 }
 
-/// Hands out records. Pass it on to the policies that yours contains.
+/// Hands out records.
 #[derive(Debug)]
 pub struct Reader<'a> {
     records: Bytes<'a>,
     /// How many records of each kind have been handed out.
     taken: [u8; Kind::System as usize + 1],
+    /// How many records a policy has taken.
+    pub(crate) used: usize,
     pub(crate) handover: Handover,
 }
 
@@ -201,7 +218,7 @@ impl<'a> Reader<'a> {
         let mut of_kind = self.records().filter(|record| record.0 == kind as u32);
         let taken = self.taken.get_mut(kind as usize)?;
         let (_, _, body) = of_kind.nth((*taken).into())?;
-        *taken = taken.saturating_add(1);
+        (*taken, self.used) = (taken.saturating_add(1), self.used.wrapping_add(1));
         Some(body)
     }
 }
@@ -214,7 +231,8 @@ pub fn saved_at(bytes: &[u8]) -> Option<Instant> {
 /// State that can be saved to bytes and restored.
 ///
 /// The settings in force when restoring win, and the state is carried over to them. Within a tuple, a
-/// policy is known by its kind and its order among those of that kind. Calls in flight are not saved.
+/// policy is known by its kind and its order among those of that kind, and all limiters with no key are one kind. So
+/// put a new policy last. Calls in flight are not saved.
 ///
 /// ```
 /// use weir_core::{Duration, Instant, Persist, Rate, TokenBucket};
@@ -233,9 +251,11 @@ pub fn saved_at(bytes: &[u8]) -> Option<Instant> {
 #[allow(unused_variables)]
 pub trait Persist {
     /// Writes this policy's records. A policy with nothing to save keeps the default.
+    #[doc(hidden)]
     fn write_state(&self, writer: &mut Writer<'_>) {}
 
     /// Reads what [`write_state`](Self::write_state) wrote.
+    #[doc(hidden)]
     fn read_state(&mut self, reader: &mut Reader<'_>) {}
 
     /// How many bytes [`save`](Self::save) needs. It changes only with the settings.
@@ -261,7 +281,7 @@ pub trait Persist {
 
     /// Restores state that was saved `elapsed` ago. The clock may have started again since.
     /// Whatever follows the saved state in `bytes` is ignored.
-    fn restore(&mut self, now: Instant, elapsed: Duration, bytes: &[u8]) -> Result<(), RestoreError> {
+    fn restore(&mut self, now: Instant, elapsed: Duration, bytes: &[u8]) -> Result<Restored, RestoreError> {
         let mut rest = Bytes(bytes);
         if Bytes(bytes).read() != Some(MAGIC) {
             return Err(RestoreError::NotSavedState);
@@ -278,7 +298,8 @@ pub trait Persist {
         }
 
         let handover = Handover { then: header.saved_at + elapsed, now, is_restart: true };
-        self.read_state(&mut Reader { records, taken: [0; _], handover });
-        Ok(())
+        let mut reader = Reader { records, taken: [0; _], used: 0, handover };
+        self.read_state(&mut reader);
+        Ok(Restored { dropped: reader.records().count().saturating_sub(reader.used) })
     }
 }

@@ -1,8 +1,9 @@
 //! Counting what happens to a resource's calls.
 
+use crate::internal::{Cause, Notice};
 use crate::math::bump;
 use crate::policy::{forward, forward_state};
-use crate::{Call, Cause, Duration, Instant, Notice, Outcome, Policy, Reason, Rejection, Update, Verdict};
+use crate::{Call, Duration, Instant, Outcome, Policy, Reason, Refusal, Update, Verdict};
 
 const REASONS: usize = Reason::REFUSALS.len();
 /// Bucket `i` holds latencies up to 2^`i` microseconds. The last holds all above 18 minutes.
@@ -29,8 +30,8 @@ pub struct Stats {
 
 fn cause_index(cause: Cause) -> usize {
     match cause {
-        Cause::Refused(rejection) if rejection.reason() == Reason::Queued => usize::MAX,
-        Cause::Refused(rejection) => rejection.reason() as usize,
+        Cause::Refused(refusal) if refusal.reason() == Reason::Queued => usize::MAX,
+        Cause::Refused(refusal) => refusal.reason() as usize,
         Cause::Failed => REASONS,
         Cause::TimedOut => REASONS + 1,
     }
@@ -135,8 +136,8 @@ impl Stats {
 
     /// A call that joins a queue is not yet refused, and has no place in the counts.
     #[inline]
-    pub(crate) fn count_refusal(&mut self, rejection: &Rejection) {
-        bump_at(&mut self.refused, rejection.reason() as usize);
+    pub(crate) fn count_refusal(&mut self, refusal: &Refusal) {
+        bump_at(&mut self.refused, refusal.reason() as usize);
     }
 
     pub(crate) fn count_overflow(&mut self) {
@@ -230,13 +231,13 @@ impl<P: Policy> Policy for Measured<P> {
     }
 
     #[inline]
-    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<P::Claim, Rejection> {
+    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<P::Claim, Refusal> {
         let claim = self.inner.commit(now, call, wait).inspect_err(|no| self.stats.count_refusal(no))?;
         self.stats.count_admission(None);
         Ok(claim)
     }
 
-    fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut P::Claim) -> Result<(), Rejection> {
+    fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut P::Claim) -> Result<(), Refusal> {
         self.inner.recheck(now, call, claim).inspect_err(|no| self.stats.count_refusal(no))
     }
 

@@ -106,6 +106,11 @@ impl Duration {
         self.0
     }
 
+    /// In whole milliseconds, rounded up.
+    pub const fn as_millis_ceil(self) -> u64 {
+        self.0.div_ceil(1_000)
+    }
+
     /// The length in seconds, rounded up, as a `Retry-After` header needs it.
     pub const fn as_secs_ceil(self) -> u64 {
         self.0.div_ceil(1_000_000)

@@ -14,7 +14,7 @@ pub enum Setting {
     /// A token bucket's rate and burst.
     RateAndBurst(Rate, u32),
     /// A bulkhead's size.
-    MaxConcurrent(u16),
+    MaxConcurrent(u32),
     /// The length of a [`Timeout`](crate::Timeout).
     Timeout(Duration),
     /// How long a breaker stays open.

@@ -43,7 +43,10 @@ pub use weir_core::*;
 
 pub use crate::channel::PacedChannel;
 pub use crate::clock::{AsyncSleep, EmbassyClock};
-pub use crate::device::{Guarded, bus::SharedBus, error::BusError, recovery::Trouble};
+pub use crate::device::i2c::{GuardedI2c, SharedI2c};
+pub use crate::device::recovery::{RecoveryFn, Trouble};
+pub use crate::device::spi::{GuardedSpi, SharedSpi};
+pub use crate::device::{Guarded, bus::SharedBus, error::BusError, writer::GuardedWriter};
 pub use crate::shared::AsyncShared;
 pub use crate::throttle::Throttle;
 

@@ -1,6 +1,7 @@
 //! Performs the steps of the core's [`Run`], and cancels it if it is dropped part way.
 
-use weir_core::{Attempt, Call, Cause, Fault, Guard, Instant, Outcome, Policy, Report, Run, RunError, Step};
+use weir_core::internal::{Cause, Report, Run, Step};
+use weir_core::{Attempt, Call, Fault, Guard, Instant, Outcome, Policy, RunError};
 
 use crate::waits::Waits;
 

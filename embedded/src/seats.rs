@@ -9,7 +9,8 @@ use core::ptr::{self, NonNull};
 use core::task::{Poll, Waker};
 
 use critical_section::{CriticalSection, Mutex};
-use weir_core::{Instant, Waiter};
+use weir_core::Instant;
+use weir_core::internal::Waiter;
 
 #[derive(Clone, Copy)]
 struct Link(Option<NonNull<Node>>);

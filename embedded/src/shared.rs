@@ -4,10 +4,9 @@ use core::fmt;
 use core::ops::Deref;
 use core::pin::pin;
 
-use weir_core::internal::{Lock, SectionLock};
+use weir_core::internal::{Admission, Lock, Progress, SectionLock};
 use weir_core::{
-    Admission, Attempt, Call, ConstClock, Fault, Lease, Lender, Listener, Locked, Permit, Policy, Progress,
-    Rejection, RunError,
+    Attempt, Call, ConstClock, Fault, Lender, Listener, Loan, Locked, Permit, Policy, Refusal, RunError,
 };
 
 use crate::running::Running;
@@ -46,13 +45,13 @@ type Inner<P, C, O> = Locked<TaskLock<P>, C, O>;
 /// whatever it holds.
 ///
 /// ```
-/// use weir_embedded::{AsyncShared, Call, Duration, LeakyBucket, Rate, Rejection};
+/// use weir_embedded::{AsyncShared, Call, Duration, LeakyBucket, Rate, Refusal};
 ///
 /// static MOTOR: AsyncShared<LeakyBucket> =
 ///     AsyncShared::new(LeakyBucket::new(Rate::per_second(2)).max_wait(Duration::from_secs(5)));
 ///
-/// async fn start_motor() -> Result<(), Rejection> {
-///     let _permit = MOTOR.admit(Call::new()).await?;
+/// async fn start_motor() -> Result<(), Refusal> {
+///     let _permit = MOTOR.acquire(Call::new()).await?;
 ///     // Half a second has passed since the last start.
 ///     Ok(())
 /// }
@@ -109,7 +108,7 @@ impl<W: Waits> Drop for Admitting<'_, W> {
 impl<P: Policy, C: AsyncSleep, O: Listener> AsyncShared<P, C, O> {
     /// Waits while the call is queued or delayed, and then admits or refuses it.
     /// With [`Call::wait_up_to`], it waits out refusals too.
-    pub async fn admit(&self, call: Call<'_>) -> Result<Permit<'_, Inner<P, C, O>>, Rejection> {
+    pub async fn acquire(&self, call: Call<'_>) -> Result<Permit<'_, Inner<P, C, O>>, Refusal> {
         let seat = pin!(self.seat());
         let task = Task { guard: self, seat: seat.as_ref() };
         let admission = Admission::new(self.clock().now(), &call);
@@ -124,12 +123,12 @@ impl<P: Policy, C: AsyncSleep, O: Listener> AsyncShared<P, C, O> {
         }
     }
 
-    /// Like [`admit`](Self::admit), and borrows a thing from the guard's [`Pool`](crate::Pool).
-    pub async fn lease(&self, call: Call<'_>) -> Result<Lease<'_, Inner<P, C, O>>, Rejection>
+    /// Like [`acquire`](Self::acquire), and borrows a thing from the guard's [`Pool`](crate::Pool).
+    pub async fn loan(&self, call: Call<'_>) -> Result<Loan<'_, Inner<P, C, O>>, Refusal>
     where
         P: Lender,
     {
-        self.admit(call).await?.into_lease()
+        self.acquire(call).await?.into_loan()
     }
 
     /// Does `work` under the guard, with its retries. At a deadline, the work's future is dropped. Work that

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
-pub const WORKERS: u16 = 16;
+pub const WORKERS: u32 = 16;
 /// Connections beyond this many that wait for a worker are dropped. It keeps the open files under 1,024.
 const BACKLOG: usize = 200;
 

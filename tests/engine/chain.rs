@@ -65,12 +65,12 @@ on_both_stores! {
             { "rate": "2/min", "key": "header:x-api-key", "overrides": { "partner": { "rate": "9/min" } } },
             { "rate": "5/min", "key": "ip" },
         ] }));
-        let sources: Vec<_> = rules(&file).key_sources().iter().map(ToString::to_string).collect();
+        let sources: Vec<_> = rules(&file).key_names().collect();
         assert_eq!(sources, ["header:x-api-key", "ip"]);
 
         let mut weir = start(file);
         let mut admitted = |tenant: &str, address: &str| {
-            let keys = [Some(tenant.into()), Some(address.into())];
+            let keys = [NamedKey::new("ip", address), NamedKey::new("header:x-api-key", tenant)];
             weir.admitted(0, weir.api().keys(&keys), 20)
         };
         assert_eq!([admitted("x", "192.0.2.1"), admitted("y", "192.0.2.1"), admitted("x", "192.0.2.2")], [2, 2, 0]);
@@ -97,7 +97,7 @@ on_both_stores! {
         let mut weir = start(json!({ "resources": {
             "api": { "priority": "low" }, "pay": { "priority": "critical" }, "off": { "mode": "disabled" },
         } }));
-        weir.switch(at(0), None, |switch| switch.shed_below(Priority::Critical));
+        weir.switch(at(0), None, |switch| switch.switch_off_below(Priority::Critical));
         assert_eq!(weir.refusal(0, weir.api()).0, Reason::SwitchedOff);
         assert_eq!(weir.admitted(0, weir.api().priority(Priority::Critical), 1), 1);
         assert_eq!(weir.admitted(0, weir.to("pay"), 1), 1);
@@ -193,9 +193,9 @@ on_both_stores! {
     fn a_forced_breaker_holds_until_it_is_let_go(start) {
         let mut weir = start(json!({ "resources": { "api": { "breaker": {} }, "bare": {} } }));
         let (call, id, bare) = (weir.api(), weir.api_id(), weir.resource("bare").unwrap());
-        assert!(weir.force_breaker(at(0), id, Some(true)) && !weir.force_breaker(at(0), bare, Some(true)));
+        assert!(weir.force_breaker(at(0), id, Force::Open) && !weir.force_breaker(at(0), bare, Force::Open));
         assert_eq!(weir.refusal(3_600_000, call), (Reason::BreakerOpen, None));
-        weir.force_breaker(at(3_600_000), id, None);
+        weir.force_breaker(at(3_600_000), id, Force::Auto);
         assert_eq!(weir.breaker_state(at(3_600_000), id), Some(BreakerState::Closed));
     }
 

@@ -18,7 +18,7 @@ impl Central {
         node: &mut Running<S>,
         now: Instant,
         call: Call,
-    ) -> Result<Ticket<Claim>, Rejection> {
+    ) -> Result<Ticket<Claim>, Refusal> {
         loop {
             let verdict = node.admit(now, &call);
             let Some(position) = node.wanted_lease() else { return verdict };

@@ -31,9 +31,9 @@ mod saved;
 use std::ops::{Deref, DerefMut};
 
 use serde_json::{Value, json};
-use weir_core::internal::{Claim, Memory, Store, Swapped};
+use weir_core::internal::{Cause, Claim, Memory, Run, Step, Store, Swapped, Waiter};
 use weir_core::*;
-use weir_rules::{Heap, Host, Rules};
+use weir_rules::{Heap, Host, RuleFile};
 use weir_tests::MockValues;
 
 const HOST: &Host = &Host::new(7);
@@ -46,8 +46,8 @@ const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-fn rules(file: &Value) -> Rules {
-    Rules::from_json(&file.to_string()).unwrap()
+fn rules(file: &Value) -> RuleFile {
+    RuleFile::from_json(&file.to_string()).unwrap()
 }
 
 /// A file with one resource, named `api`.
@@ -126,8 +126,8 @@ impl<S: Store> Running<S> {
 
     #[track_caller]
     fn refusal(&mut self, millis: u64, call: Call) -> (Reason, Option<Duration>) {
-        let rejection = self.admit(at(millis), &call).map(drop).unwrap_err();
-        (rejection.reason(), rejection.retry_after())
+        let refusal = self.admit(at(millis), &call).map(drop).unwrap_err();
+        (refusal.reason(), refusal.retry_after())
     }
 
     fn changes(&mut self) -> Vec<Change> {

@@ -7,6 +7,18 @@ fn limits(limits: Value) -> Value {
 }
 
 on_both_stores! {
+    fn a_named_key_finds_its_limit_whatever_else_the_rules_gain(start) {
+        let limited = |key: &str| json!({ "limits": [{ "rate": "1/min", "key": key }] });
+        let mut weir = start(api(limited("ip")));
+        let keys = [NamedKey::new("ip", "192.0.2.1"), NamedKey::new("header:x-user", "a")];
+        assert_eq!(weir.admitted(0, weir.api().keys(&keys), 2), 1);
+
+        weir.reload(0, json!({ "resources": { "added": limited("header:X-User"), "api": limited("ip") } }));
+        assert_eq!(weir.admitted(0, weir.api().keys(&keys), 2), 0);
+        assert_eq!(weir.admitted(0, weir.to("added").keys(&keys), 2), 1);
+        assert_eq!(weir.admitted(0, weir.to("added").key("a"), 2), 0);
+    }
+
     fn a_drained_bucket_stays_drained(start) {
         for new in [json!({ "rate": "20/min", "burst": 20 }), json!({ "rate": "10/min", "burst": 20 })] {
             let mut weir = start(limits(json!([{ "rate": "10/min" }])));
@@ -117,7 +129,7 @@ on_both_stores! {
         let waiter = |id| call.waiter(Waiter::new(id, at(0)));
         weir.ticket(0, call);
         assert_eq!([1, 2].map(|id| weir.refusal(0, waiter(id)).0), [Reason::Queued; 2]);
-        weir.switch(at(0), Some(id), |switch| switch.shed_below(Priority::Normal));
+        weir.switch(at(0), Some(id), |switch| switch.switch_off_below(Priority::Normal));
 
         weir.reload(1, file(2));
         assert!(weir.changes().contains(&Change::Reloaded));

@@ -17,7 +17,7 @@ fn used_engine() -> Running<Memory<Box<[u64]>>> {
     for resource in ["paced", "warming", "counted", "counted"] {
         weir.ends(1_000, weir.to(resource), Outcome::Failure);
     }
-    weir.switch(at(1_000), None, |switch| switch.shed_below(Priority::Normal));
+    weir.switch(at(1_000), None, |switch| switch.switch_off_below(Priority::Normal));
     weir
 }
 
@@ -26,7 +26,7 @@ fn an_engine_opens_what_it_saves_now_and_what_format_1_saved() {
     for bytes in [&saved(&*used_engine(), 1_000)[..], include_bytes!("../formats/engine-1.bin")] {
         let mut weir = Running::in_memory(everything());
         weir.engine = rules(&everything()).engine(&Host::new(99));
-        weir.restore(at(0), ms(6_000), bytes).unwrap();
+        assert_eq!(weir.restore(at(0), ms(6_000), bytes).unwrap().dropped(), 0);
 
         let call = weir.api().key("a");
         let left = [0, 1, 2, 3, 4].map(|limit| weir.usage(at(0), &call, limit).unwrap().remaining());
@@ -38,6 +38,18 @@ fn an_engine_opens_what_it_saves_now_and_what_format_1_saved() {
         weir.ends(0, weir.to("counted"), Outcome::Failure);
         assert_eq!(weir.refusal(0, weir.to("counted")).0, Reason::BreakerOpen);
     }
+}
+
+#[test]
+fn a_restore_counts_the_policies_that_are_no_longer_there() {
+    let limited = |algorithm: &str| {
+        Running::in_memory(api(json!({ "limits": [{ "algorithm": algorithm, "rate": "1/s" }] })))
+    };
+    let bytes = saved(&*limited("token_bucket"), 0);
+    assert_eq!(limited("sliding_log").restore(at(0), ms(0), &bytes).unwrap().dropped(), 1);
+
+    let mut bucket = TokenBucket::new(Rate::per_second(1), 1);
+    assert_eq!(bucket.restore(at(0), ms(0), &saved(&used_guard(), 0)).unwrap().dropped(), 5);
 }
 
 type StaticGuard = (Switch, Retry, CountBreaker<4>, TokenBucket, SlidingLog<4>, Keyed<FixedWindow, 8>);
@@ -60,7 +72,7 @@ fn used_guard() -> StaticGuard {
         let mut ticket = guard.admit(at(1_000), &Call::new().key(7).cost(2)).unwrap();
         guard.finish(at(1_000), &mut ticket, Outcome::Failure);
     }
-    guard.0.shed_below(Priority::Normal);
+    guard.0.switch_off_below(Priority::Normal);
     guard
 }
 

@@ -45,8 +45,8 @@ test("killing Redis, and then the server, fails no call that the local rule allo
   const server = await startServer(context, file, "--redis", redis.url);
   const nodes = [
     await proxy(context, file, server.url, { server: server.url, timeout: "250ms" }),
-    await node(context, file, { server: server.url, timeout_ms: 250 }),
-    await node(context, file, { redis: redis.connect(), timeout_ms: 250 }),
+    await node(context, file, { server: server.url, timeout: "250ms" }),
+    await node(context, file, { redis: redis.connect(), timeout: "250ms" }),
   ];
   const degraded = async () => [
     await nodes[0].stat("wasmcustom.weir_degraded_total.resource.api"),
@@ -168,7 +168,7 @@ test("the example's console shows its nodes and traffic, and switches them all",
   const comesTo = (path, reason) => eventually(async () => (await reasons(path)).every((given) => given === reason));
   await search.getByRole("button", { name: "Off" }).click();
   await checkout.getByRole("button", { name: "Force open" }).click();
-  await page.getByLabel("All resources").getByRole("button", { name: "Shed low" }).click();
+  await page.getByLabel("All resources").getByRole("button", { name: "Low off" }).click();
   await Promise.all([
     comesTo("search", "switched_off"),
     comesTo("checkout", "breaker_open"),
@@ -200,7 +200,7 @@ test("lone guards share a limit by their name, and keep their own rules", async 
   const limits = [{ rate: "1/h", cluster: true }];
   const answers = [];
   for (const name of ["a", "b", "a"]) {
-    const link = fleet({ server: server.url, timeout_ms: 3000 });
+    const link = fleet({ server: server.url, timeout: "3000ms" });
     context.after(() => link.leave());
     assert.throws(() => guard({ limits, fleet: link }), /^TypeError: name: /);
     const named = guard({ name, limits, fleet: link });

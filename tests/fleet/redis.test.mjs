@@ -127,7 +127,7 @@ test("three nodes offered five times 1,000 a second admit what the rule allows, 
 
 test("a stall in the node does not pass for a dead store", async (context) => {
   const redis = (await startRedis(context)).connect();
-  const { call, stats } = await node(context, api({ rate: "9/min" }), { redis, timeout_ms: 1000 });
+  const { call, stats } = await node(context, api({ rate: "9/min" }), { redis, timeout: "1000ms" });
   await call();
   await setImmediate();
   const answer = call();
@@ -177,7 +177,7 @@ test("every key has an expiry, which a call restores", async (context) => {
 test("a node whose clock is slow gains nothing", async (context) => {
   const redis = await startRedis(context);
   const [ahead, behind] = [10_000, 0].map((time) => {
-    const link = fleet({ redis: redis.connect(), timeout_ms: 3000 });
+    const link = fleet({ redis: redis.connect(), timeout: "3000ms" });
     context.after(() => link.leave());
     const guard = loadRules(api({ rate: "2/min", burst: 4 }), {
       fleet: link,
@@ -236,7 +236,10 @@ for (const [when_down, expected] of Object.entries({
     await once(silent, "listening");
     const redis = new Redis(silent.address().port, "127.0.0.1").on("error", () => {});
     context.after(() => silent.close(redis.disconnect()));
-    const { call, stats, problems } = await node(context, api({ rate: "2/min", when_down }), { redis, timeout_ms: 50 });
+    const { call, stats, problems } = await node(context, api({ rate: "2/min", when_down }), {
+      redis,
+      timeout: "50ms",
+    });
     assert.deepEqual([await inTurn(call, call, call), stats().degraded], [expected, 3]);
     assert.deepEqual(problems, ["store: no answer within 50ms"]);
   });

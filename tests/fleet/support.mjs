@@ -77,7 +77,7 @@ export async function startServer(context, rules, ...more) {
 /** A JavaScript node. Its wait for a lease is long, so that a busy machine does not pass for a dead store. */
 export async function node(context, file, options) {
   const problems = [];
-  const link = fleet({ timeout_ms: 3000, on_problem: (problem) => problems.push(problem), ...options });
+  const link = fleet({ timeout: "3000ms", on_problem: (problem) => problems.push(problem), ...options });
   context.after(() => link.leave());
   const rules = loadRules(file, { fleet: link });
   await link.ready;

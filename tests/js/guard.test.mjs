@@ -182,7 +182,7 @@ test("a waiter that gave up does not swallow the next slot", async () => {
   const impatient = track(run(forever, { max_wait: "10ms" }));
   const patient = track(run(() => clock.time));
   await clock.to(20);
-  permit.release();
+  permit.finish("success");
   await clock.to(20);
   assert.deepEqual([impatient.state, patient.value], ["queue_timeout", 20]);
 });
@@ -190,9 +190,9 @@ test("a waiter that gave up does not swallow the next slot", async () => {
 test("a permit that is released twice frees one slot", async () => {
   const { guard } = guarded({ bulkhead: { max_concurrent: 2 } });
   const [first] = [await guard.acquire(), await guard.acquire()];
-  first.release();
+  first.finish("success");
   await guard.acquire();
-  first.release();
+  first.finish("success");
   await assert.rejects(guard.acquire(), { reason: "bulkhead_full" });
 });
 
@@ -201,14 +201,14 @@ test("a permit that times out has failed, whatever it says later", async () => {
   const permit = await guard.acquire();
   await clock.to(1000);
   assert.deepEqual([permit.signal.aborted, stats().inFlight], [true, 1]);
-  permit.release("success");
+  permit.finish("success");
   assert.deepEqual([stats().succeeded, stats().failed, stats().inFlight], [0, 1, 0]);
 });
 
 test("the real cost is settled once, even after the call is over", async () => {
   const { guard, run } = guarded({ limits: [{ rate: "100/s" }, { rate: "9/s", counts: "calls" }] });
   const permit = await guard.acquire({ cost: 80 });
-  permit.release();
+  permit.finish("success");
   permit.settle(10);
   permit.settle(0);
   const settle = await run((attempt) => attempt.settle, { cost: 90 });

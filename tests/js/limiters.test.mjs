@@ -98,7 +98,7 @@ test("a wait that is too long is refused at once, and an aborted one gives its p
   const clock = new TestClock();
   const bucket = tokenBucket({ rate: "1/h", clock });
   assert.ok(bucket.tryAcquire());
-  await assert.rejects(bucket.acquire({ max_wait: "100ms" }), { name: "RefusedError", reason: "rate_limited" });
+  await assert.rejects(bucket.acquire({ wait_up_to: "100ms" }), { name: "RefusedError", reason: "rate_limited" });
   await assert.rejects(bucket.acquire(2), { reason: "too_costly", retryAfterMs: undefined });
 
   const controller = new AbortController();
@@ -151,7 +151,8 @@ test("state outlives new settings and a restart, and damaged state changes nothi
   const after = tokenBucket({ rate: "20/min", key: "key", clock });
   assert.throws(() => after.restore(saved.with(100, ~saved[100])), /cut short or changed/);
   assert.equal(after.usage("a").remaining, 20);
-  after.restore(Buffer.concat([Buffer.of(0), saved]).subarray(1));
+  assert.deepEqual(after.restore(Buffer.concat([Buffer.of(0), saved]).subarray(1)), { dropped: 0 });
+  assert.deepEqual(leakyBucket({ rate: "1/s" }).restore(saved), { dropped: 1 });
   assert.deepEqual([after.usage("a").remaining, after.usage("b").remaining], [2, 20]);
 });
 

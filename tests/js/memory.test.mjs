@@ -30,7 +30,7 @@ test("ten million calls leave memory flat", async () => {
     for (let call = 0; call < 700_000; call++) keyed.tryAcquire(round + "-" + call);
     for (let call = 0; call < 250_000; call++) await breaker.run(() => call);
     for (let call = 0; call < 25_000; call++) await stack.run(() => call, { key: "k" + call });
-    for (let call = 0; call < 25_000; call++) (await stack.acquire()).release();`;
+    for (let call = 0; call < 25_000; call++) (await stack.acquire()).finish("success");`;
   assert.ok((await growth(10, setUp, round)) < 2);
 });
 

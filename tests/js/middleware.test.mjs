@@ -39,6 +39,18 @@ const statusInPath = (path) => Number(path.split("/").at(-1)) || 200;
 const headersOf = (response, ...names) => names.map((name) => response.headers.get(name));
 
 for (const [host, mount] of Object.entries(hosts)) {
+  test(`${host}: no response carries the quota of an earlier request`, async (context) => {
+    const limited = { match: { path: "/limited" }, limits: [{ rate: "9/h" }] };
+    const rules = loadRules({ resources: { limited, free: { match: { path: "/free" } } } });
+    const ask = await mount(context, rules, statusInPath);
+    const hasQuota = async (path) => (await ask(path)).headers.has("ratelimit");
+    for (const path of ["/free", "/unmatched"])
+      assert.deepEqual([await hasQuota("/limited"), await hasQuota(path)], [true, false]);
+    assert.ok(await hasQuota("/limited"));
+    rules.switchOff();
+    assert.ok(!(await hasQuota("/limited")));
+  });
+
   describe(host, () => {
     async function start(context, section, handler = statusInPath, http = {}) {
       const clock = new TestClock();

@@ -61,7 +61,7 @@ test("switches refuse by hand, and listeners hear of each change", async () => {
   rules.switchOff("api");
   assert.equal(await fate(guard), "switched_off");
   rules.switchOn("api");
-  rules.shedBelow("critical");
+  rules.switchOffBelow("critical");
   assert.deepEqual([await fate(guard), await fate(guard, { priority: "critical" })], ["switched_off", "admitted"]);
   rules.switchOn();
   rules.forceBreaker("api", "open");
@@ -110,7 +110,7 @@ for (const [gauge, above] of [
     const rules = loadRules({ ...api({}), system: { gauges: { [gauge]: { above } } } });
     const guard = rules.guard("api");
     assert.equal(await fate(guard, { priority: "low" }), "admitted");
-    context.after(monitor(rules, { interval_ms: 20 }));
+    context.after(monitor(rules, { interval: "20ms" }));
     await eventually(async () => {
       for (const end = performance.now() + 100; performance.now() < end; );
       return (await fate(guard, { priority: "low" })) === "shed";

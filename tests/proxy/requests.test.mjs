@@ -62,7 +62,7 @@ test("each kind of rule gives its own answer", async (context) => {
       queued: { bulkhead: { max_concurrent: 1, queue: 1, max_wait: "100ms" } },
       noted: { retry: {} },
     },
-    { system: { shed_below: "normal" } },
+    { system: { switch_off_below: "normal" } },
   );
   const envoy = await proxy(context, rules);
   const { ask, statuses } = envoy;

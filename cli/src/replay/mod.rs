@@ -10,7 +10,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
-use weir_rules::{Feature, Rules};
+use weir_rules::{Feature, RuleFile};
 
 use self::report::{Lines, Report, Summary};
 use self::simulation::Simulation;
@@ -31,7 +31,7 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
-pub fn run(rules: &Rules, path: &Path, json: bool, out: &mut impl Write) -> Result<()> {
+pub fn run(rules: &RuleFile, path: &Path, json: bool, out: &mut impl Write) -> Result<()> {
     let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
     let source = open(path, json).with_context(|| name.clone())?;
     note_what_is_left_out(rules);
@@ -55,7 +55,7 @@ pub fn run(rules: &Rules, path: &Path, json: bool, out: &mut impl Write) -> Resu
     drop(trace);
     read?;
 
-    match (has_keys, rules.key_sources().len()) {
+    match (has_keys, rules.key_sources().count()) {
         (Some(false), 1..) => eprintln!("note: the rules have keys, but no line has a `key` field"),
         (Some(true), 2..) => {
             eprintln!("note: the rules have several keys, and each line's `key` stands for them all")
@@ -87,7 +87,7 @@ fn open(path: &Path, json: bool) -> Result<Box<dyn Read>> {
     ))
 }
 
-fn note_what_is_left_out(rules: &Rules) {
+fn note_what_is_left_out(rules: &RuleFile) {
     for (feature, why) in [
         (Feature::Http, "a trace has no HTTP requests or responses"),
         (Feature::Retry, "a trace has one outcome for each call"),

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use indicatif::HumanCount;
 use serde::Serialize;
 use weir_core::{BreakerState, Duration, Instant, Reason, ResourceId, Stats, Verdict};
-use weir_rules::{Engine, Rules};
+use weir_rules::{Engine, RuleFile};
 
 use super::counted;
 
@@ -69,11 +69,8 @@ impl<W: Write> Report for Lines<W> {
         self.held[place] = Some(Line {
             admitted: verdict.is_ok(),
             wait_us: verdict.ok().map(Duration::as_micros),
-            reason: verdict.err().map(|rejection| rejection.reason()),
-            retry_after_us: verdict
-                .err()
-                .and_then(|rejection| rejection.retry_after())
-                .map(Duration::as_micros),
+            reason: verdict.err().map(|refusal| refusal.reason()),
+            retry_after_us: verdict.err().and_then(|refusal| refusal.retry_after()).map(Duration::as_micros),
             would_refuse,
             state,
         });
@@ -98,7 +95,7 @@ struct Tally {
 }
 
 pub struct Summary<'a, W> {
-    rules: &'a Rules,
+    rules: &'a RuleFile,
     out: W,
     /// One for each resource, or one for all calls if there is none.
     tallies: Vec<Tally>,
@@ -107,7 +104,7 @@ pub struct Summary<'a, W> {
 }
 
 impl<'a, W> Summary<'a, W> {
-    pub fn new(rules: &'a Rules, out: W) -> Self {
+    pub fn new(rules: &'a RuleFile, out: W) -> Self {
         let tallies = vec![Tally::default(); rules.resources().count().max(1)];
         Self { rules, out, tallies, openings: HashMap::new(), span: None }
     }
@@ -174,12 +171,10 @@ impl<W: Write> Report for Summary<'_, W> {
                 (tally.total_wait, tally.longest_wait) =
                     (tally.total_wait + wait, tally.longest_wait.max(wait));
             }
-            Err(rejection) => {
-                match tally.refused.iter_mut().find(|(reason, _)| *reason == rejection.reason()) {
-                    Some((_, count)) => *count += 1,
-                    None => tally.refused.push((rejection.reason(), 1)),
-                }
-            }
+            Err(refusal) => match tally.refused.iter_mut().find(|(reason, _)| *reason == refusal.reason()) {
+                Some((_, count)) => *count += 1,
+                None => tally.refused.push((refusal.reason(), 1)),
+            },
         }
         Ok(())
     }

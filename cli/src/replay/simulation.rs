@@ -4,12 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use std::io;
 
-use weir_core::internal::Claim;
-use weir_core::{
-    Admission, BreakerState, Change, Duration, Guard, Instant, Outcome, Policy, Progress, Reason, Rejection,
-    Ticket, Waiter,
-};
-use weir_rules::{Engine, Host, Rules};
+use weir_core::internal::{Admission, Claim, Progress, Waiter};
+use weir_core::{BreakerState, Change, Duration, Guard, Instant, Outcome, Policy, Reason, Refusal, Ticket};
+use weir_rules::{Engine, Host, RuleFile};
 
 use super::report::{Decision, Report};
 use super::trace::{Arrival, Resource};
@@ -30,7 +27,7 @@ enum Stage {
 }
 
 pub struct Simulation<'a> {
-    rules: &'a Rules,
+    rules: &'a RuleFile,
     engine: Engine,
     report: &'a mut dyn Report,
     /// The calls that are not over, by their position in the trace.
@@ -42,7 +39,7 @@ pub struct Simulation<'a> {
 }
 
 impl<'a> Simulation<'a> {
-    pub fn new(rules: &'a Rules, report: &'a mut dyn Report) -> Self {
+    pub fn new(rules: &'a RuleFile, report: &'a mut dyn Report) -> Self {
         Self {
             rules,
             // A fixed seed, so that a replay always gives the same answer.
@@ -80,7 +77,7 @@ impl<'a> Simulation<'a> {
         self.run_until(Instant::MAX)?;
         // These wait, with no deadline, for slots that lost calls hold.
         for (number, call) in std::mem::take(&mut self.calls) {
-            self.decide(self.engine.latest(), number, &call.0, Err(Rejection::new(Reason::Queued)))?;
+            self.decide(self.engine.latest(), number, &call.0, Err(Refusal::new(Reason::Queued)))?;
         }
         Ok((self.engine, self.out_of_order))
     }
@@ -118,8 +115,8 @@ impl<'a> Simulation<'a> {
                         *stage = Stage::Running(ticket, false);
                         self.start(now, number, arrival, &ticket)?
                     }
-                    Progress::Ready(Err(rejection)) => {
-                        self.decide(now, number, arrival, Err(rejection))?;
+                    Progress::Ready(Err(refusal)) => {
+                        self.decide(now, number, arrival, Err(refusal))?;
                         false
                     }
                 }
@@ -175,7 +172,7 @@ impl<'a> Simulation<'a> {
         now: Instant,
         number: u64,
         arrival: &Arrival,
-        verdict: Result<&Ticket<Claim>, Rejection>,
+        verdict: Result<&Ticket<Claim>, Refusal>,
     ) -> io::Result<()> {
         self.report.decide(Decision {
             number,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use weir_core::{BreakerState, Reason};
-use weir_rules::Rules;
+use weir_rules::RuleFile;
 
 use super::unix_millis;
 
@@ -104,7 +104,7 @@ impl Report {
     }
 
     /// Bounds what is kept of it.
-    pub fn trim(&mut self, rules: &Rules) -> Result<()> {
+    pub fn trim(&mut self, rules: &RuleFile) -> Result<()> {
         ensure!((1..=512).contains(&self.node.len()), "node: a name has from 1 to 512 bytes");
         for text in [&mut self.rules, &mut self.problem].into_iter().flatten() {
             *text = format!("{text:.300}");
@@ -177,7 +177,7 @@ impl Nodes {
     }
 
     /// Adds a second to the history. Each reporter counts at its latest rate, since reports and seconds do not line up.
-    pub fn sample(&mut self, rules: &Rules) {
+    pub fn sample(&mut self, rules: &RuleFile) {
         self.reports.retain(|_, (latest, _)| !latest.is_stale());
         self.unshared.retain(|reporter| self.reports.contains_key(reporter));
         let mut rates = HashMap::<&str, Rates>::new();
@@ -222,7 +222,7 @@ mod tests {
     #[test]
     fn reporters_and_history_are_bounded() {
         let (mut nodes, rules) =
-            (Nodes::default(), Rules::from_json(r#"{"resources": {"api": {}}}"#).unwrap());
+            (Nodes::default(), RuleFile::from_json(r#"{"resources": {"api": {}}}"#).unwrap());
         let taken =
             (0..MAX_REPORTERS + 9).filter(|worker| nodes.take(report(*worker, 30_000, 0), false).is_ok());
         assert_eq!((taken.count(), nodes.count()), (MAX_REPORTERS, 1));

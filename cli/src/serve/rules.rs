@@ -7,13 +7,13 @@ use std::time::SystemTime;
 use anyhow::Result;
 use axum::body::Bytes;
 use weir_core::internal::identify;
-use weir_rules::Rules;
+use weir_rules::RuleFile;
 
 use super::{lock, log};
 use crate::input::read_rules_as_json;
 
 pub struct Version {
-    pub rules: Rules,
+    pub rules: RuleFile,
     pub json: Bytes,
     /// A hash, so that every copy of the server gives the same rules the same one.
     pub name: String,
@@ -29,7 +29,7 @@ pub struct LiveRules {
 }
 
 impl Version {
-    fn new((rules, json): (Rules, String)) -> Arc<Self> {
+    fn new((rules, json): (RuleFile, String)) -> Arc<Self> {
         Arc::new(Self {
             name: format!("{:012x}", identify(0, json.as_bytes()) >> 16),
             rules,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use weir_rules::Rules;
+use weir_rules::RuleFile;
 
 use super::{log, unix_millis};
 
@@ -25,7 +25,7 @@ impl Control {
     pub const fn positions(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Switch => {
-                &[("low", "On"), ("normal", "Shed low"), ("critical", "Critical only"), ("off", "Off")]
+                &[("low", "On"), ("normal", "Low off"), ("critical", "Critical only"), ("off", "Off")]
             }
             Self::Breaker => &[("auto", "Auto"), ("open", "Force open"), ("closed", "Force closed")],
         }
@@ -52,7 +52,7 @@ impl Move {
             .map(|(_, label)| *label)
     }
 
-    pub fn check(&self, rules: &Rules, switches: &Switches) -> Result<()> {
+    pub fn check(&self, rules: &RuleFile, switches: &Switches) -> Result<()> {
         ensure!(self.label().is_some(), "position: this control has no {:?}", self.position);
         let is_known = switches.moves.contains_key(&(self.resource.clone(), self.control));
         // A switch can always be put back, even if its resource has left the rules.

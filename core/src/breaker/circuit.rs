@@ -5,7 +5,8 @@ use bytemuck::{Pod, Zeroable};
 use super::BreakerState::{self, Closed, HalfOpen, Open};
 use super::history::{Mark, Tally, Window};
 use super::rule::BreakerRule;
-use crate::{Duration, Instant, Outcome, Reason, Rejection, Terms, Verdict};
+use crate::internal::Terms;
+use crate::{Duration, Force, Instant, Outcome, Reason, Refusal, Verdict};
 
 /// While half-open, each probe has a timer: its deadline, or one of these.
 const UNSENT: Instant = Instant::ZERO;
@@ -188,11 +189,10 @@ impl Circuit<'_> {
         self.enter(HALF_OPEN);
     }
 
-    /// Holds the breaker open or closed, or with `None` lets it decide again, from closed.
-    pub fn force(&mut self, open: Option<bool>) {
-        if open.is_some() || self.head.forced != 0 {
-            self.enter(if open == Some(true) { OPEN } else { CLOSED });
-            self.head.forced = open.is_some().into();
+    pub fn force(&mut self, force: Force) {
+        if force != Force::Auto || self.head.forced != 0 {
+            self.enter(if force == Force::Open { OPEN } else { CLOSED });
+            self.head.forced = (force != Force::Auto).into();
         }
     }
 
@@ -232,7 +232,7 @@ impl Circuit<'_> {
 
     #[inline]
     pub fn check(&self) -> Verdict {
-        let refusal = |wait| Err(Rejection::after(Reason::BreakerOpen, wait));
+        let refusal = |wait| Err(Refusal::after(Reason::BreakerOpen, wait));
         match self.head.phase {
             CLOSED => Ok(Duration::ZERO),
             OPEN if self.head.forced != 0 => refusal(Duration::ZERO),
@@ -265,7 +265,7 @@ impl Circuit<'_> {
     }
 
     /// A delayed call keeps its pass unless the state has changed, in which case it asks afresh.
-    pub fn recheck(&mut self, pass: &mut Pass) -> Result<(), Rejection> {
+    pub fn recheck(&mut self, pass: &mut Pass) -> Result<(), Refusal> {
         if pass.epoch != self.head.epoch {
             self.check()?;
             *pass = self.commit(Duration::ZERO);

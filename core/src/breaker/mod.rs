@@ -12,13 +12,14 @@ use self::convert::OldCircuit;
 use self::history::{Tally, Window};
 use self::rule::BreakerRule;
 use crate::error::or_panic;
+use crate::internal::Terms;
 use crate::saved::{Bytes, Handover, Kind, Persist, Reader, Writer};
 use crate::{
-    Call, Change, ConfigError, Duration, Event, Instant, Outcome, Policy, Rejection, Setting, Share, Terms,
-    Tuning, Update, Verdict,
+    Call, Change, ConfigError, Duration, Event, Instant, Outcome, Policy, Refusal, Setting, Share, Tuning,
+    Update, Verdict,
 };
 
-/// Whether a breaker lets calls through.
+/// Whether a breaker lets calls through. No release will add another state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
@@ -40,6 +41,19 @@ impl BreakerState {
             Self::HalfOpen => "half_open",
         }
     }
+}
+
+/// An operator's say over a breaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Force {
+    /// It decides for itself. One that was forced starts closed, with an empty window.
+    Auto,
+    /// It refuses every call.
+    Open,
+    /// It admits every call, and records nothing.
+    Closed,
 }
 
 /// Storage for a breaker's window.
@@ -93,7 +107,7 @@ history!(Tally, Tally::EMPTY, true);
 /// let mut probe = breaker.admit(later, &Call::new())?;
 /// breaker.finish(later, &mut probe, Outcome::Success);
 /// assert_eq!(breaker.state(later), BreakerState::Closed);
-/// # Ok::<(), weir_core::Rejection>(())
+/// # Ok::<(), weir_core::Refusal>(())
 /// ```
 pub type CountBreaker<const CALLS: usize, const PROBES: usize = 1> = Breaker<[u8; CALLS], PROBES>;
 
@@ -207,19 +221,9 @@ impl<H: History, const PROBES: usize> Breaker<H, PROBES> {
         self.circuit_at(now).head.state()
     }
 
-    /// Refuses every call until [`unforce`](Self::unforce).
-    pub fn force_open(&mut self) {
-        self.circuit().force(Some(true));
-    }
-
-    /// Admits every call, and records nothing, until [`unforce`](Self::unforce).
-    pub fn force_closed(&mut self) {
-        self.circuit().force(Some(false));
-    }
-
-    /// Lets a forced breaker decide for itself again. It starts closed, with an empty window.
-    pub fn unforce(&mut self) {
-        self.circuit().force(None);
+    /// Holds it open or closed, or lets it decide again.
+    pub fn force(&mut self, force: Force) {
+        self.circuit().force(force);
     }
 
     /// Takes on the settings of `new`, and keeps its state and its window.
@@ -250,12 +254,12 @@ impl<H: History, const PROBES: usize> Policy for Breaker<H, PROBES> {
     }
 
     #[inline]
-    fn commit(&mut self, _: Instant, _: &Call<'_>, wait: Duration) -> Result<Pass, Rejection> {
+    fn commit(&mut self, _: Instant, _: &Call<'_>, wait: Duration) -> Result<Pass, Refusal> {
         Ok(self.head.free_pass().unwrap_or_else(|| self.circuit().commit(wait)))
     }
 
     #[inline]
-    fn acquire(&mut self, now: Instant, _: &Call<'_>) -> Result<(Pass, Duration), Rejection> {
+    fn check_and_commit(&mut self, now: Instant, _: &Call<'_>) -> Result<(Pass, Duration), Refusal> {
         self.head.see(now);
         let pass = match self.head.free_pass() {
             Some(pass) => pass,
@@ -264,7 +268,7 @@ impl<H: History, const PROBES: usize> Policy for Breaker<H, PROBES> {
         Ok((pass, Duration::ZERO))
     }
 
-    fn recheck(&mut self, now: Instant, _: &Call<'_>, pass: &mut Pass) -> Result<(), Rejection> {
+    fn recheck(&mut self, now: Instant, _: &Call<'_>, pass: &mut Pass) -> Result<(), Refusal> {
         self.circuit_at(now).recheck(pass)
     }
 

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::ring::{Cursor, Ring};
 use crate::saved::Bytes;
-use crate::{Call, Duration, Instant, Reason, Rejection};
+use crate::{Call, Duration, Instant, Reason, Refusal};
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -73,41 +73,37 @@ impl<'a> Line<'a> {
     }
 
     /// Fails for a call that is already waiting and is not yet first.
-    pub fn standing(&mut self, now: Instant, call: &Call<'_>) -> Result<Standing, Rejection> {
+    pub fn standing(&mut self, now: Instant, call: &Call<'_>) -> Result<Standing, Refusal> {
         // A waiter that vanished must not hold up the others.
         while self.ring.get(0).is_some_and(|first| first.deadline < now) {
             self.remove(0);
         }
         match self.find(call) {
             Some((0, _)) => Ok(Standing::First),
-            Some(_) => Err(self.refuse(now, call, Rejection::new(Reason::BulkheadFull))),
+            Some(_) => Err(self.refuse(now, call, Refusal::new(Reason::BulkheadFull))),
             None if self.is_empty() => Ok(Standing::First),
             None => Ok(Standing::Behind),
         }
     }
 
     /// Turns a full bulkhead into a wait, where it can. Any other refusal ends the call's wait.
-    pub fn refuse(&mut self, now: Instant, call: &Call<'_>, rejection: Rejection) -> Rejection {
-        let Some(waiter) = call.waiter.filter(|_| rejection.reason() == Reason::BulkheadFull) else {
+    pub fn refuse(&mut self, now: Instant, call: &Call<'_>, refusal: Refusal) -> Refusal {
+        let Some(waiter) = call.waiter.filter(|_| refusal.reason() == Reason::BulkheadFull) else {
             self.leave(call);
-            return rejection;
+            return refusal;
         };
         let waiting = self.find(call).map(|(_, spot)| spot);
         let deadline = (waiter.since + self.max_wait).min(now + call.max_wait);
         let spot = waiting.unwrap_or(Spot { waiter: waiter.id, deadline });
         if now >= spot.deadline {
             self.leave(call);
-            return if spot.deadline > waiter.since {
-                Rejection::new(Reason::QueueTimeout)
-            } else {
-                rejection
-            };
+            return if spot.deadline > waiter.since { Refusal::new(Reason::QueueTimeout) } else { refusal };
         }
         if waiting.is_none() && !self.ring.push(spot) {
-            return rejection;
+            return refusal;
         }
         let wait = if spot.deadline == Instant::MAX { Duration::ZERO } else { spot.deadline - now };
-        Rejection::after(Reason::Queued, wait)
+        Refusal::after(Reason::Queued, wait)
     }
 
     /// Runs `step` for a waiter whose place lasts only `patience` from each time that it asks.

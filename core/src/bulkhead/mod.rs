@@ -4,16 +4,16 @@ pub(crate) mod line;
 pub(crate) mod pool;
 pub(crate) mod queued;
 
-use crate::error::require;
+use crate::error::{or_panic, require};
 use crate::{
-    Call, ConfigError, Duration, Instant, Outcome, Persist, Policy, Reason, Rejection, Setting, Tuning,
-    Update, Verdict,
+    Call, ConfigError, Duration, Instant, Outcome, Persist, Policy, Reason, Refusal, Setting, Tuning, Update,
+    Verdict,
 };
 
 /// Admits a call while fewer than `max_concurrent` are in flight. It takes four bytes.
 ///
 /// [`Queued`](crate::Queued) gives it a queue. For a bulkhead per key, or slots that expire, see
-/// [`LeasedBulkhead`](crate::LeasedBulkhead).
+/// [`ExpiringBulkhead`](crate::ExpiringBulkhead).
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Bulkhead {
@@ -25,15 +25,23 @@ impl Bulkhead {
     /// At most `max_concurrent` calls in flight.
     ///
     /// # Panics
-    /// If that is zero.
-    pub const fn new(max_concurrent: u16) -> Self {
-        assert!(max_concurrent > 0, "max_concurrent must be at least 1");
-        Self { max_concurrent, in_flight: 0 }
+    /// If that is zero, or over 65,535.
+    pub const fn new(max_concurrent: u32) -> Self {
+        or_panic!(Self::checked(max_concurrent))
+    }
+
+    const fn checked(calls: u32) -> Result<Self, ConfigError> {
+        require!(
+            calls > 0 && calls <= u16::MAX as u32,
+            "max_concurrent",
+            "max_concurrent must be from 1 to 65535"
+        );
+        Ok(Self { max_concurrent: calls as u16, in_flight: 0 })
     }
 
     /// How many calls hold a slot.
-    pub const fn in_flight(&self) -> u16 {
-        self.in_flight
+    pub const fn in_flight(&self) -> u32 {
+        self.in_flight as u32
     }
 
     /// Takes on the size of `new`. The calls in flight keep their slots.
@@ -50,12 +58,12 @@ impl Policy for Bulkhead {
         if self.in_flight < self.max_concurrent {
             Ok(Duration::ZERO)
         } else {
-            Err(Rejection::new(Reason::BulkheadFull))
+            Err(Refusal::new(Reason::BulkheadFull))
         }
     }
 
     #[inline]
-    fn commit(&mut self, _: Instant, _: &Call<'_>, _: Duration) -> Result<(), Rejection> {
+    fn commit(&mut self, _: Instant, _: &Call<'_>, _: Duration) -> Result<(), Refusal> {
         self.in_flight = self.in_flight.wrapping_add(1);
         Ok(())
     }
@@ -71,8 +79,7 @@ impl Policy for Bulkhead {
         let Tuning { policy: 0, setting: Setting::MaxConcurrent(calls) } = tuning else {
             return Err(Tuning::MISPLACED);
         };
-        require!(calls > 0, "max_concurrent", "max_concurrent must be at least 1");
-        self.max_concurrent = calls;
+        self.reconfigure(Self::checked(calls)?);
         Ok(())
     }
 

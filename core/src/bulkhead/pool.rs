@@ -1,26 +1,26 @@
 //! A bulkhead whose slots are things.
 
 use crate::{
-    Bulkhead, Call, Duration, Instant, Measured, Outcome, Persist, Policy, Queued, Rejection, Update, Verdict,
+    Bulkhead, Call, Duration, Instant, Measured, Outcome, Persist, Policy, Queued, Refusal, Update, Verdict,
 };
 
 /// A bulkhead that hands each admitted call one of `N` things: connections, buffers, workers.
 ///
-/// Share it, and take a [`Lease`](crate::Lease), which brings the thing back when it is dropped. In a tuple,
+/// Share it, and take a [`Loan`](crate::Loan), which brings the thing back when it is dropped. In a tuple,
 /// the pool comes first.
 ///
 /// ```
 /// use weir_core::{Local, ManualClock, Pool};
 ///
 /// let buffers = Local::with_clock(Pool::new([[0u8; 64]; 2]), ManualClock::new());
-/// let mut first = buffers.try_lease()?;
+/// let mut first = buffers.try_loan()?;
 /// first[0] = 1;
 ///
-/// let second = buffers.try_lease()?;
-/// assert!(buffers.try_lease().is_err());
+/// let second = buffers.try_loan()?;
+/// assert!(buffers.try_loan().is_err());
 /// drop(second);
-/// assert!(buffers.try_lease().is_ok());
-/// # Ok::<(), weir_core::Rejection>(())
+/// assert!(buffers.try_loan().is_ok());
+/// # Ok::<(), weir_core::Refusal>(())
 /// ```
 #[derive(Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -45,7 +45,7 @@ impl<T, const N: usize> Pool<T, N> {
 
     const fn from_places(items: [Option<T>; N]) -> Self {
         const { assert!(N >= 1 && N <= u16::MAX as usize, "a pool holds from 1 to 65535 things") }
-        Self { bulkhead: Bulkhead::new(N as u16), items }
+        Self { bulkhead: Bulkhead::new(N as u32), items }
     }
 }
 
@@ -56,7 +56,7 @@ impl<T, const N: usize> Policy for Pool<T, N> {
         self.bulkhead.check(now, call)
     }
 
-    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<(), Rejection> {
+    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<(), Refusal> {
         self.bulkhead.commit(now, call, wait)
     }
 
@@ -77,9 +77,11 @@ pub trait Lender: Policy {
     type Item;
 
     /// Takes a thing. There is one for each admitted call.
+    #[doc(hidden)]
     fn take(&mut self) -> Option<Self::Item>;
 
     /// Gives a thing back, or another in its place.
+    #[doc(hidden)]
     fn give_back(&mut self, item: Self::Item);
 }
 

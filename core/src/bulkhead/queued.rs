@@ -1,34 +1,25 @@
 //! A first-in first-out queue in front of a guard that has a bulkhead or a pool.
 
 use super::line::{Line, LineHead, Spot, Standing};
+use crate::internal::Notice;
 use crate::policy::{forward, forward_state};
-use crate::rejection::both;
+use crate::refusal::both;
 use crate::{
-    Call, Change, ConfigError, Duration, Event, Instant, Notice, Policy, Reason, Rejection, Tuning, Update,
-    Verdict,
+    Call, Change, ConfigError, Duration, Event, Instant, Policy, Reason, Refusal, Tuning, Update, Verdict,
 };
 
 /// Lets up to `N` calls wait, in order, when the guard inside refuses them only because it is full.
 ///
 /// Put the whole guard inside it. A waiting call holds nothing but its place, and faces the whole guard
-/// again when it is first. A call joins by bringing a [`Waiter`](crate::Waiter). It is then told
-/// [`Reason::Queued`], and asks again, with the same waiter, on its [`Change::Turn`] or when its time is up.
-/// [`Admission`](crate::Admission) and the waiting methods of a shared guard do all that for you.
+/// again when it is first. Calls join through the methods of a shared guard that wait, such as `Threaded::acquire`.
 ///
 /// ```
-/// use weir_core::{Bulkhead, Call, Change, Guard, Instant, Policy, Queued, Reason, Waiter};
+/// use weir_core::{Bulkhead, Call, Duration, Queued, Reason, Threaded};
 ///
-/// let now = Instant::ZERO;
-/// let mut guard = Queued::<_, 4>::new(Bulkhead::new(1));
-/// let mut first = guard.admit(now, &Call::new())?;
-///
-/// let second = Call::new().waiter(Waiter::new(7, now));
-/// assert_eq!(guard.admit(now, &second).unwrap_err().reason(), Reason::Queued);
-///
-/// guard.release(now, &mut first);
-/// assert_eq!(guard.poll_event().map(|event| event.change()), Some(Change::Turn(7)));
-/// assert!(guard.admit(now, &second).is_ok());
-/// # Ok::<(), weir_core::Rejection>(())
+/// let guard = Threaded::new(Queued::<_, 4>::new(Bulkhead::new(1)).max_wait(Duration::from_millis(10)));
+/// let first = guard.acquire(Call::new())?;
+/// assert_eq!(guard.acquire(Call::new()).unwrap_err().reason(), Reason::QueueTimeout);
+/// # Ok::<(), weir_core::Refusal>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Queued<P, const N: usize> {
@@ -82,12 +73,12 @@ impl<P: Policy, const N: usize> Policy for Queued<P, N> {
                 // A slot expired, and nothing else will tell the first waiter.
                 self.line().offer_turn();
             }
-            verdict = both(verdict, Err(Rejection::new(Reason::BulkheadFull)));
+            verdict = both(verdict, Err(Refusal::new(Reason::BulkheadFull)));
         }
-        verdict.map_err(|rejection| self.line().refuse(now, call, rejection))
+        verdict.map_err(|refusal| self.line().refuse(now, call, refusal))
     }
 
-    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<P::Claim, Rejection> {
+    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<P::Claim, Refusal> {
         self.line().leave(call);
         self.inner.commit(now, call, wait)
     }

@@ -6,7 +6,7 @@ use super::{Ask, Grant};
 use crate::keyed::table::Tag;
 use crate::limiter::rule::LimitRule;
 use crate::math::{clamp_u32, div_floor};
-use crate::{Duration, Instant, Key, Reason, Rejection, Usage, Verdict};
+use crate::{Duration, Instant, Key, Reason, Refusal, Usage, Verdict};
 
 /// A batch is this long's worth of the node's demand.
 const SPAN: Duration = Duration::from_millis(100);
@@ -58,7 +58,7 @@ impl Lease {
             return Ok(Duration::ZERO);
         }
         if cost > rule.limit {
-            return Err(Rejection::new(Reason::TooCostly));
+            return Err(Refusal::new(Reason::TooCostly));
         }
         let until_whole = self.whole_at - now;
         let until_enough = match lacking <= self.left {
@@ -70,8 +70,8 @@ impl Lease {
             false => until_whole,
         };
         Err(match until_enough.max(self.quiet_until - now) {
-            Duration::ZERO => Rejection::new(Reason::Queued),
-            wait => Rejection::after(Reason::RateLimited, wait),
+            Duration::ZERO => Refusal::new(Reason::Queued),
+            wait => Refusal::after(Reason::RateLimited, wait),
         })
     }
 

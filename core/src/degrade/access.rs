@@ -1,6 +1,6 @@
 //! Access lists.
 
-use crate::{Call, Duration, Instant, Key, Outcome, Persist, Policy, Reason, Rejection, Verdict};
+use crate::{Call, Duration, Instant, Key, Outcome, Persist, Policy, Reason, Refusal, Verdict};
 
 /// Lets callers in, or keeps them out, by their key. A caller that it refuses gets no fallback.
 ///
@@ -32,7 +32,7 @@ impl<'a> AccessList<'a> {
 
 #[inline]
 pub(crate) fn verdict(allows: bool, is_listed: bool) -> Verdict {
-    if allows == is_listed { Ok(Duration::ZERO) } else { Err(Rejection::new(Reason::Denied)) }
+    if allows == is_listed { Ok(Duration::ZERO) } else { Err(Refusal::new(Reason::Denied)) }
 }
 
 impl Policy for AccessList<'_> {
@@ -44,7 +44,7 @@ impl Policy for AccessList<'_> {
         verdict(self.allows, call.key.is_some_and(|key| self.keys.contains(&key)))
     }
 
-    fn commit(&mut self, _: Instant, _: &Call<'_>, _: Duration) -> Result<(), Rejection> {
+    fn commit(&mut self, _: Instant, _: &Call<'_>, _: Duration) -> Result<(), Refusal> {
         Ok(())
     }
 

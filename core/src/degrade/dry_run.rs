@@ -1,8 +1,9 @@
 //! Trying a policy out before enforcing it.
 
+use crate::internal::Terms;
 use crate::math::bump;
 use crate::policy::{forward, forward_state};
-use crate::{Call, Duration, Instant, Policy, Rejection, Terms, Update, Verdict};
+use crate::{Call, Duration, Instant, Policy, Refusal, Update, Verdict};
 
 /// Runs a policy and counts what it would refuse, but never refuses, delays or times out a call.
 ///
@@ -49,8 +50,8 @@ impl<P: Policy> Policy for DryRun<P> {
         Ok(Duration::ZERO)
     }
 
-    fn commit(&mut self, now: Instant, call: &Call<'_>, _: Duration) -> Result<Self::Claim, Rejection> {
-        let admitted = self.inner.acquire(now, &Call { waiter: None, ..*call });
+    fn commit(&mut self, now: Instant, call: &Call<'_>, _: Duration) -> Result<Self::Claim, Refusal> {
+        let admitted = self.inner.check_and_commit(now, &Call { waiter: None, ..*call });
         Ok(admitted.inspect_err(|_| bump(&mut self.would_refuse)).ok().map(|(claim, _)| claim))
     }
 

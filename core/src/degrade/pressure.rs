@@ -11,9 +11,9 @@ use crate::limiter::rule::LimitRule;
 use crate::limiter::sliding_window::Sliding;
 use crate::limiter::slots::Slots;
 use crate::math::widening_mul;
-use crate::rejection::both;
+use crate::refusal::both;
 use crate::saved::{Bytes, Handover};
-use crate::{ConfigError, Duration, Instant, Outcome, Priority, Rate, Reason, Rejection, Update, Verdict};
+use crate::{ConfigError, Duration, Instant, Outcome, Priority, Rate, Reason, Refusal, Update, Verdict};
 
 const RATE_BUCKETS: usize = 10;
 /// Mean latency is taken over the current one of these and the one before.
@@ -244,7 +244,7 @@ impl Pressure<'_> {
             return verdict;
         }
         if priority < self.state.floor() {
-            verdict = Err(Rejection::new(Reason::Shed));
+            verdict = Err(Refusal::new(Reason::Shed));
         }
         let one_call = Demand { cost: 1, keep: 0, max_wait: Duration::ZERO };
         if self.rule.slots.is_set() {
@@ -253,7 +253,7 @@ impl Pressure<'_> {
         if self.rule.rate.is_set() {
             verdict = both(verdict, Sliding::judge(&mut self.rate(), one_call));
         }
-        verdict.map_err(|no| Rejection::after(Reason::Shed, no.retry_after().unwrap_or_default()))
+        verdict.map_err(|no| Refusal::after(Reason::Shed, no.retry_after().unwrap_or_default()))
     }
 
     /// Returns when the call's slot was taken.

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 use crate::saved::{Kind, Persist, Reader, Writer};
-use crate::{Call, Change, Duration, Event, Instant, Outcome, Policy, Priority, Reason, Rejection, Verdict};
+use crate::{Call, Change, Duration, Event, Instant, Outcome, Policy, Priority, Reason, Refusal, Verdict};
 
 /// Lets an operator refuse all calls, or those below a priority. It starts on.
 ///
@@ -11,7 +11,7 @@ use crate::{Call, Change, Duration, Event, Instant, Outcome, Policy, Priority, R
 /// use weir_core::{Call, Guard, Instant, Priority, Switch};
 ///
 /// let mut switch = Switch::new();
-/// switch.shed_below(Priority::Critical);
+/// switch.switch_off_below(Priority::Critical);
 /// assert!(switch.admit(Instant::ZERO, &Call::new()).is_err());
 /// assert!(switch.admit(Instant::ZERO, &Call::new().priority(Priority::Critical)).is_ok());
 /// ```
@@ -39,11 +39,11 @@ impl Switch {
 
     /// Admits every call.
     pub const fn switch_on(&mut self) {
-        self.shed_below(Priority::Low);
+        self.switch_off_below(Priority::Low);
     }
 
     /// Refuses the calls below this priority, and admits the rest.
-    pub const fn shed_below(&mut self, priority: Priority) {
+    pub const fn switch_off_below(&mut self, priority: Priority) {
         self.move_to(priority as u8);
     }
 
@@ -60,7 +60,7 @@ impl Switch {
 
     #[inline]
     pub(crate) fn verdict(&self, priority: Priority) -> Verdict {
-        if self.admits(priority) { Ok(Duration::ZERO) } else { Err(Rejection::new(Reason::SwitchedOff)) }
+        if self.admits(priority) { Ok(Duration::ZERO) } else { Err(Refusal::new(Reason::SwitchedOff)) }
     }
 }
 
@@ -73,11 +73,11 @@ impl Policy for Switch {
         self.verdict(call.get_priority())
     }
 
-    fn commit(&mut self, _: Instant, _: &Call<'_>, _: Duration) -> Result<(), Rejection> {
+    fn commit(&mut self, _: Instant, _: &Call<'_>, _: Duration) -> Result<(), Refusal> {
         Ok(())
     }
 
-    fn recheck(&mut self, now: Instant, call: &Call<'_>, (): &mut ()) -> Result<(), Rejection> {
+    fn recheck(&mut self, now: Instant, call: &Call<'_>, (): &mut ()) -> Result<(), Refusal> {
         self.check(now, call).map(drop)
     }
 

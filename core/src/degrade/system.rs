@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::pressure::{Alarm, Pressure, PressureState, SystemRule};
 use crate::error::or_panic;
 use crate::{
-    Call, Change, Duration, Event, Instant, Persist, Policy, Priority, Rate, Rejection, Update, Verdict,
+    Call, Change, Duration, Event, Instant, Persist, Policy, Priority, Rate, Refusal, Update, Verdict,
 };
 
 /// A threshold on a reading that the host feeds in, such as CPU use or battery charge, in any unit.
@@ -142,7 +142,7 @@ impl<const GAUGES: usize> Policy for SystemProtection<GAUGES> {
         self.pressure_at(now).check(call.get_priority())
     }
 
-    fn commit(&mut self, now: Instant, _: &Call<'_>, _: Duration) -> Result<Instant, Rejection> {
+    fn commit(&mut self, now: Instant, _: &Call<'_>, _: Duration) -> Result<Instant, Refusal> {
         Ok(self.pressure_at(now).commit())
     }
 

@@ -47,7 +47,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
             usage = Some(lease.usage(&limit.rule, now));
             is_spent
         })
-        .ok_or(crate::Rejection::CONTENDED)?;
+        .ok_or(crate::Refusal::CONTENDED)?;
 
         let notes = &mut self.outbox.notes;
         match (verdict, claim) {
@@ -93,7 +93,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
     #[doc(hidden)]
     pub fn store_key<'k>(&mut self, call: &Call<'k>, position: usize) -> Option<(StoreKey<'k>, u32)> {
         let (_, limit, _) = self.cells(Instant::ZERO, false).allowance_at(call, position)?;
-        let key = match limit.key.and_then(|(source, _)| super::decide::key_of(call, source)) {
+        let key = match limit.key.and_then(|(name, _)| super::decide::key_of(call, name, limit.missing_key)) {
             Some(Key::Bytes(key)) => key,
             _ => &[],
         };

@@ -4,7 +4,12 @@ use super::Engine;
 use super::plan::{Lists, identify};
 use super::store::Store;
 use crate::limiter::meter::Any;
-use crate::{BreakerState, Call, Instant, Policy, ResourceId, Switch, Usage};
+use crate::{BreakerState, Call, Force, Instant, Policy, ResourceId, Switch, Usage};
+
+/// A reading for one of a rule file's gauges. `weir_rules::gauge_reading` makes one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Reading(#[doc(hidden)] pub i64);
 
 impl<L: Lists, S: Store> Engine<L, S> {
     /// Reads or moves a resource's manual switch or, with `None`, the one over all resources.
@@ -37,18 +42,17 @@ impl<L: Lists, S: Store> Engine<L, S> {
         cells.visit_resource(resource, |cell| (cell.circuit.head.state(), false))
     }
 
-    /// Holds a resource's breaker open (`Some(true)`) or closed, or with `None` lets it decide again.
-    /// Returns whether there is such a breaker.
-    pub fn force_breaker(&mut self, now: Instant, resource: ResourceId, open: Option<bool>) -> bool {
+    /// Holds a resource's breaker open or closed, or lets it decide again. Returns whether there is such a breaker.
+    pub fn force_breaker(&mut self, now: Instant, resource: ResourceId, force: Force) -> bool {
         let mut cells = self.cells(now, true);
         let resource = cells.plan.resource(Some(resource)).filter(|resource| resource.breaker.is_set());
         resource
-            .and_then(|resource| cells.visit_resource(resource, |cell| (cell.circuit.force(open), true)))
+            .and_then(|resource| cells.visit_resource(resource, |cell| (cell.circuit.force(force), true)))
             .is_some()
     }
 
     /// Gives a gauge a reading. Returns whether there is such a gauge.
-    pub fn set_gauge(&mut self, now: Instant, name: &str, reading: i64) -> bool {
+    pub fn set_gauge(&mut self, now: Instant, name: &str, Reading(reading): Reading) -> bool {
         let id = identify(0, name.as_bytes());
         let found = self.cells(now, true).visit_system(|cell| {
             let index = cell.pressure.gauges.iter().position(|gauge| gauge.id == id);

@@ -12,14 +12,16 @@ use crate::cluster::WhenDown;
 use crate::degrade::access;
 use crate::keyed::table::Tag;
 use crate::limiter::meter::{Any, Demand};
-use crate::rejection::{both, is_barred};
-use crate::{Call, Duration, Key, Reason, Rejection, Verdict};
+use crate::refusal::{both, is_barred};
+use crate::{Call, Duration, Key, Reason, Refusal, Verdict};
 
-const CONTENDED: Verdict = Err(Rejection::CONTENDED);
+const CONTENDED: Verdict = Err(Refusal::CONTENDED);
 
+/// Where calls with no key share an allowance, a missing part of a key counts as empty.
 #[inline]
-pub(super) fn key_of<'k>(call: &Call<'k>, source: usize) -> Option<Key<'k>> {
-    if call.keys.is_empty() { call.key } else { call.keys.get(source).copied().flatten() }
+pub(super) fn key_of<'k>(call: &Call<'k>, name: u64, missing: MissingKey) -> Option<Key<'k>> {
+    let Some(named) = call.keys.iter().find(|named| named.name == name) else { return call.key };
+    (!named.is_partial || missing == MissingKey::Share).then_some(named.key)
 }
 
 /// Finds a key in a sorted list of names.
@@ -34,8 +36,8 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
     #[inline]
     pub fn allowance(&self, reference: LimitRef, call: &Call<'_>) -> Option<(LimitRef, &'a Limit<L>, Tag)> {
         let limit = self.plan.limit(reference)?;
-        let Some((source, _)) = limit.key else { return Some((reference, limit, Tag::VACANT)) };
-        let key = key_of(call, source);
+        let Some((name, _)) = limit.key else { return Some((reference, limit, Tag::VACANT)) };
+        let key = key_of(call, name, limit.missing_key);
         if key.is_none() && limit.missing_key != MissingKey::Share {
             return None;
         }
@@ -61,7 +63,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         let Some(outer) = self.plan.limit(reference) else { return Ok(Duration::ZERO) };
         let Some((reference, limit, tag)) = self.allowance(reference, call) else {
             let is_denied = outer.missing_key == MissingKey::Refuse;
-            return if is_denied { Err(Rejection::new(Reason::Denied)) } else { Ok(Duration::ZERO) };
+            return if is_denied { Err(Refusal::new(Reason::Denied)) } else { Ok(Duration::ZERO) };
         };
         let mut nodes = 1;
         if let Some((_, when_down)) = limit.cluster.filter(|_| self.outbox.link.nodes > 0) {
@@ -90,7 +92,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
             let usage = notes_quota.then(|| table.usage::<Any>(place));
             ((verdict, held, usage, place.is_overflow()), held.is_some() || table.rule.remembers_refusals())
         });
-        let (verdict, held, usage, is_overflow) = answer.ok_or(Rejection::CONTENDED)?;
+        let (verdict, held, usage, is_overflow) = answer.ok_or(Refusal::CONTENDED)?;
         self.has_overflowed |= is_overflow;
         if let Some((claim, held)) = claim.zip(held) {
             claim.hold(place, held);
@@ -103,9 +105,9 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
 
     /// The switches that are in the rules themselves.
     #[inline(always)]
-    fn ask_rules(&self, resource: &Resource<L>, call: &Call<'_>) -> Result<(), Rejection> {
+    fn ask_rules(&self, resource: &Resource<L>, call: &Call<'_>) -> Result<(), Refusal> {
         let is_off = resource.mode == Mode::Disabled || call.get_priority() < self.plan.system.floor;
-        if is_off { Err(Rejection::new(Reason::SwitchedOff)) } else { Ok(()) }
+        if is_off { Err(Refusal::new(Reason::SwitchedOff)) } else { Ok(()) }
     }
 
     #[inline(always)]
@@ -120,12 +122,12 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
     }
 
     #[inline(always)]
-    fn charge_system(&mut self, call: &Call<'_>, claim: &mut Claim) -> Result<(), Rejection> {
+    fn charge_system(&mut self, call: &Call<'_>, claim: &mut Claim) -> Result<(), Refusal> {
         if self.plan.system.rule.counts_calls() {
             let taken_at = self.visit_system(|cell| {
                 (cell.pressure.check(call.get_priority()).map(|_| cell.pressure.commit()), true)
             });
-            claim.system_slot = Some(taken_at.ok_or(Rejection::CONTENDED)??);
+            claim.system_slot = Some(taken_at.ok_or(Refusal::CONTENDED)??);
         }
         Ok(())
     }
@@ -141,7 +143,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
             );
             ((verdict, cell.circuit.head.free_pass()), false)
         });
-        let (verdict, pass) = answer.ok_or(Rejection::CONTENDED)?;
+        let (verdict, pass) = answer.ok_or(Refusal::CONTENDED)?;
         claim.pass = pass;
         verdict
     }
@@ -153,7 +155,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         call: &Call<'_>,
         wait: Duration,
         claim: &mut Claim,
-    ) -> Result<(), Rejection> {
+    ) -> Result<(), Refusal> {
         if claim.pass.is_none() || resource.retry.has_budget() {
             let pass = self.visit_resource(resource, |cell| {
                 let pass = cell.circuit.check().map(|_| {
@@ -162,7 +164,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
                 });
                 (pass, pass.is_ok())
             });
-            claim.pass = Some(pass.ok_or(Rejection::CONTENDED)??);
+            claim.pass = Some(pass.ok_or(Refusal::CONTENDED)??);
         }
         Ok(())
     }
@@ -207,7 +209,10 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         claim: &mut Claim,
     ) -> Verdict {
         if let Some(list) = &resource.access {
-            access::verdict(list.allows, search(&list.keys, key_of(call, list.key), |name| name).is_some())?;
+            access::verdict(
+                list.allows,
+                search(&list.keys, key_of(call, list.key, MissingKey::Share), |name| name).is_some(),
+            )?;
         }
         self.ask_rules(resource, call)?;
         let Some(queue) = &resource.queue else {
@@ -217,7 +222,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         let now = self.now;
         let standing = self
             .line(queue, |line| line.on_lease(now, call, queue.patience, |line| line.standing(now, call)))
-            .ok_or(Rejection::CONTENDED)?;
+            .ok_or(Refusal::CONTENDED)?;
         let verdict = standing.and_then(|standing| {
             let verdict = self.face_chain(resource, call, standing, start_after, claim);
             match verdict {
@@ -239,16 +244,16 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
     }
 
     /// Nothing announces a slot that expires, so a waiter looks again as often as one can.
-    fn with_expiry_in_mind(&self, resource: &Resource<L>, rejection: Rejection) -> Rejection {
+    fn with_expiry_in_mind(&self, resource: &Resource<L>, refusal: Refusal) -> Refusal {
         let generation =
             resource.bulkhead.and_then(|slots| self.plan.limit(slots)).map_or(0, |slots| slots.rule.period);
-        if rejection.reason() != Reason::Queued || generation == 0 {
-            return rejection;
+        if refusal.reason() != Reason::Queued || generation == 0 {
+            return refusal;
         }
         let next_expiry = generation.wrapping_sub(crate::math::div_rem(self.now.as_micros(), generation).1);
-        Rejection::after(
+        Refusal::after(
             Reason::Queued,
-            rejection.retry_after().unwrap_or(Duration::MAX).min(Duration::from_micros(next_expiry)),
+            refusal.retry_after().unwrap_or(Duration::MAX).min(Duration::from_micros(next_expiry)),
         )
     }
 
@@ -266,7 +271,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
             return verdict;
         }
         if standing == Standing::Behind {
-            verdict = both(verdict, Err(Rejection::new(Reason::BulkheadFull)));
+            verdict = both(verdict, Err(Refusal::new(Reason::BulkheadFull)));
         }
 
         let mut gates = self.gates(resource, false).peekable();
@@ -310,10 +315,10 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
     pub fn decide_unnamed(&mut self, call: &Call<'_>, charges: bool, claim: &mut Claim) -> Verdict {
         // Admitting it would hide the mistake, and leave every resource unguarded.
         if call.resource.is_none() && !self.plan.resources.is_empty() {
-            return Err(Rejection::new(Reason::Denied));
+            return Err(Refusal::new(Reason::Denied));
         }
         if call.get_priority() < self.plan.system.floor {
-            return Err(Rejection::new(Reason::SwitchedOff));
+            return Err(Refusal::new(Reason::SwitchedOff));
         }
         let wait = self.ask_system(call)?;
         if charges {
@@ -328,7 +333,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
         resource: &Resource<L>,
         call: &Call<'_>,
         claim: &mut Claim,
-    ) -> Result<(), Rejection> {
+    ) -> Result<(), Refusal> {
         self.ask_rules(resource, call)?;
         let (now, priority, old_pass) = (self.now, call.get_priority(), claim.pass);
         self.visit_system(|cell| (cell.switch.verdict(priority), false)).unwrap_or(CONTENDED)?;
@@ -339,7 +344,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
                 verdict.and_then(|_| pass.as_mut().map_or(Ok(()), |pass| cell.circuit.recheck(pass)));
             (verdict.map(|()| pass), cell.circuit.head.free_pass().is_none())
         });
-        claim.pass = pass.ok_or(Rejection::CONTENDED)??;
+        claim.pass = pass.ok_or(Refusal::CONTENDED)??;
         Ok(())
     }
 }

@@ -4,10 +4,11 @@ use super::Engine;
 use super::claim::Claim;
 use super::plan::Lists;
 use super::store::Store;
-use crate::{Call, Duration, Instant, Policy, Rejection, Terms, Update, Verdict};
+use crate::internal::Terms;
+use crate::{Call, Duration, Instant, Policy, Refusal, Update, Verdict};
 
 /// An engine as a policy whose claim stays where the host keeps it. A claim is some 350 bytes, which a
-/// [`Run`](crate::Run) would otherwise copy at every stage.
+/// [`Run`](crate::internal::Run) would otherwise copy at every stage.
 #[allow(missing_debug_implementations)]
 pub struct Holding<'a, L: Lists, S> {
     inner: &'a mut Engine<L, S>,
@@ -37,17 +38,17 @@ impl<L: Lists, S: Store> Policy for Holding<'_, L, S> {
         self.inner.check(now, call)
     }
 
-    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<(), Rejection> {
+    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<(), Refusal> {
         self.inner.commit(now, call, wait).map(|claim| *self.claim = claim)
     }
 
     #[inline]
-    fn acquire(&mut self, now: Instant, call: &Call<'_>) -> Result<((), Duration), Rejection> {
+    fn check_and_commit(&mut self, now: Instant, call: &Call<'_>) -> Result<((), Duration), Refusal> {
         self.claim.reset(call);
         Ok(((), self.inner.decide(now, call, Some(Duration::ZERO), self.claim)?))
     }
 
-    fn recheck(&mut self, now: Instant, call: &Call<'_>, (): &mut ()) -> Result<(), Rejection> {
+    fn recheck(&mut self, now: Instant, call: &Call<'_>, (): &mut ()) -> Result<(), Refusal> {
         self.inner.recheck(now, call, self.claim)
     }
 

@@ -115,7 +115,8 @@ impl<L: Lists, W: DerefMut<Target = [u64]>> Persist for Engine<L, Memory<W>> {
         self.store.generation = self.store.generation.wrapping_add(1);
         let handover = Handover { now: reader.handover.now.max(self.latest), ..reader.handover };
         for (kind, id, old) in reader.records() {
-            self.adopt(kind, id, old, self.store.generation as u32, handover);
+            let is_used = self.adopt(kind, id, old, self.store.generation as u32, handover).is_some();
+            reader.used = reader.used.wrapping_add(is_used.into());
         }
         self.latest = handover.now;
         self.take_tables_seeds();

@@ -4,7 +4,7 @@ pub(crate) mod cell;
 mod cells;
 pub(crate) mod claim;
 pub(crate) mod cluster;
-mod control;
+pub(crate) mod control;
 mod decide;
 pub(crate) mod holding;
 pub(crate) mod memory;
@@ -20,9 +20,9 @@ use self::cells::{Cells, Outbox};
 use self::claim::Claim;
 use self::plan::{Lists, Mode, Plan};
 use self::store::Store;
+use crate::internal::{Notice, RetryRequest, Terms};
 use crate::{
-    Call, Change, Duration, Event, Instant, Notice, Policy, Reason, Rejection, ResourceId, RetryRequest,
-    Stats, Terms, Update, Verdict,
+    Call, Change, Duration, Event, Instant, Policy, Reason, Refusal, ResourceId, Stats, Update, Verdict,
 };
 
 /// Enforces a rule file; the `weir-rules` crate makes one. It is a [`Policy`] like any other, and each call
@@ -72,6 +72,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
     }
 
     /// How many results and releases a shared store stayed too busy to take.
+    #[doc(hidden)]
     pub const fn lost_updates(&self) -> u64 {
         self.outbox.lost_updates
     }
@@ -115,9 +116,9 @@ impl<L: Lists, S: Store> Engine<L, S> {
             cells.outbox.notes.lease = None;
         }
         if is_dry_run {
-            if let Err(rejection) = verdict {
+            if let Err(refusal) = verdict {
                 claim.reset(&call);
-                claim.would_refuse = Some(rejection.reason()).filter(|reason| *reason != Reason::Queued);
+                claim.would_refuse = Some(refusal.reason()).filter(|reason| *reason != Reason::Queued);
             }
             cells.outbox.notes.quota = None;
             verdict = Ok(Duration::ZERO);
@@ -135,7 +136,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
             match verdict {
                 Ok(_) if start_after.is_some() => resource.stats.count_admission(claim.would_refuse),
                 Ok(_) => {}
-                Err(rejection) => resource.stats.count_refusal(&rejection),
+                Err(refusal) => resource.stats.count_refusal(&refusal),
             }
         }
         verdict
@@ -149,19 +150,19 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
         self.decide(now, call, None, &mut Claim::new(call.resource, call.cost))
     }
 
-    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<Claim, Rejection> {
+    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<Claim, Refusal> {
         let mut claim = Claim::new(call.resource, call.cost);
         self.decide(now, call, Some(wait), &mut claim).map(|_| claim)
     }
 
     #[inline(always)]
-    fn acquire(&mut self, now: Instant, call: &Call<'_>) -> Result<(Claim, Duration), Rejection> {
+    fn check_and_commit(&mut self, now: Instant, call: &Call<'_>) -> Result<(Claim, Duration), Refusal> {
         let mut claim = Claim::new(call.resource, call.cost);
         let wait = self.decide(now, call, Some(Duration::ZERO), &mut claim)?;
         Ok((claim, wait))
     }
 
-    fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Claim) -> Result<(), Rejection> {
+    fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Claim) -> Result<(), Refusal> {
         let mut cells = self.cells(now, false);
         let Some(resource) =
             cells.plan.resource(claim.resource).filter(|resource| resource.mode != Mode::DryRun)
@@ -173,8 +174,8 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
             &Call { priority: call.priority.or(Some(resource.priority)), ..*call },
             claim,
         );
-        if let Some((rejection, resource)) = verdict.err().zip(self.plan.resource_mut(claim.resource)) {
-            resource.stats.count_refusal(&rejection);
+        if let Some((refusal, resource)) = verdict.err().zip(self.plan.resource_mut(claim.resource)) {
+            resource.stats.count_refusal(&refusal);
         }
         verdict
     }

@@ -74,8 +74,8 @@ pub struct Limit<L: Lists> {
     pub site: Site,
     /// Its settings.
     pub rule: LimitRule,
-    /// Which of a call's keys it goes by, and how many may be active at one time.
-    pub key: Option<(usize, u32)>,
+    /// The identity of its key's name, and how many may be active at one time.
+    pub key: Option<(u64, u32)>,
     /// What becomes of a call without that key.
     pub missing_key: MissingKey,
     /// Whether it only counts what it would refuse.
@@ -104,8 +104,8 @@ impl<L: Lists> Limit<L> {
 
 /// An access list.
 pub struct Access<L: Lists> {
-    /// Which of a call's keys it goes by.
-    pub key: usize,
+    /// The identity of its key's name.
+    pub key: u64,
     /// Whether the listed keys are the ones let in.
     pub allows: bool,
     /// The listed keys, sorted.
@@ -122,7 +122,7 @@ pub struct Queue {
     /// For how long.
     pub max_wait: Duration,
     /// A waiter that has not asked again for this long has vanished. Anything but [`Duration::MAX`] needs slots
-    /// that expire as soon, and waiters that use an [`Admission`](crate::Admission).
+    /// that expire as soon, and waiters that use an [`Admission`](crate::internal::Admission).
     pub patience: Duration,
 }
 

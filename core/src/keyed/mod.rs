@@ -15,7 +15,7 @@ use crate::limiter::rule::LimitRule;
 use crate::limiter::{Limiter, RingStorage};
 use crate::saved::{Bytes, Handover, Kind, Persist, Reader, Writer};
 use crate::{
-    Call, ConfigError, Duration, Instant, Key, Outcome, Policy, Rejection, Tuning, Update, Usage, Verdict,
+    Call, ConfigError, Duration, Instant, Key, Outcome, Policy, Refusal, Tuning, Update, Usage, Verdict,
 };
 
 /// The types that can be kept for each key: every [`Limiter`].
@@ -173,7 +173,7 @@ impl<L: Keyable, S: SlotStorage> KeyTable<L, S> {
     }
 
     #[inline(never)]
-    fn spend(&mut self, now: Instant, call: Call<'_>) -> Result<(KeyedReceipt, Duration), Rejection> {
+    fn spend(&mut self, now: Instant, call: Call<'_>) -> Result<(KeyedReceipt, Duration), Refusal> {
         let (place, verdict) = self.judge(now, &call);
         verdict.map(|wait| (self.table().commit::<L::Algorithm>(place, call.cost), wait))
     }
@@ -185,9 +185,9 @@ impl<L: Keyable, S: SlotStorage> KeyTable<L, S> {
         now: Instant,
         key: impl Into<Key<'k>>,
         cost: u32,
-    ) -> Result<(), Rejection> {
+    ) -> Result<(), Refusal> {
         const { Meter::assert_needs_no_release::<L::Algorithm>() }
-        self.acquire(now, &Call::new().key(key).cost(cost).max_wait(Duration::ZERO)).map(drop)
+        self.check_and_commit(now, &Call::new().key(key).cost(cost).max_wait(Duration::ZERO)).map(drop)
     }
 
     /// What this call would be told, without spending anything or starting a lock-out.
@@ -241,13 +241,17 @@ impl<L: Keyable, S: SlotStorage> Policy for KeyTable<L, S> {
         self.judge(now, call).1
     }
 
-    fn commit(&mut self, now: Instant, call: &Call<'_>, _: Duration) -> Result<KeyedReceipt, Rejection> {
+    fn commit(&mut self, now: Instant, call: &Call<'_>, _: Duration) -> Result<KeyedReceipt, Refusal> {
         let (mut table, place) = self.locate(now, call.key);
         Ok(table.commit::<L::Algorithm>(place, call.cost))
     }
 
     #[inline]
-    fn acquire(&mut self, now: Instant, call: &Call<'_>) -> Result<(KeyedReceipt, Duration), Rejection> {
+    fn check_and_commit(
+        &mut self,
+        now: Instant,
+        call: &Call<'_>,
+    ) -> Result<(KeyedReceipt, Duration), Refusal> {
         if self.rule.is_plain() && call.max_wait.is_zero() {
             let tag = self.tag(call.key);
             if let Some(spent) = self.table().spend_plainly::<L::Algorithm>(now, tag, call.cost) {

@@ -1,28 +1,28 @@
 //! Other limits for a few named keys.
 
 use crate::saved::{Persist, Reader, Writer};
-use crate::{Call, ConfigError, Duration, Instant, Key, Policy, Rejection, Tuning, Update, Verdict};
+use crate::{Call, ConfigError, Duration, Instant, Key, Policy, Refusal, Tuning, Update, Verdict};
 
 /// A keyed limiter in which `N` named keys have limiters of their own.
 ///
 /// ```
-/// use weir_core::{Call, Guard, Instant, Key, Keyed, Overridden, Rate, TokenBucket};
+/// use weir_core::{Call, Guard, Instant, Key, Keyed, Overrides, Rate, TokenBucket};
 ///
 /// let everyone: Keyed<TokenBucket, 32> = Keyed::new(TokenBucket::new(Rate::per_second(10), 10), 7);
 /// let partner = (Key::text("partner"), TokenBucket::new(Rate::per_second(90), 90));
-/// let mut tenants = Overridden::new(everyone, [partner]);
+/// let mut tenants = Overrides::new(everyone, [partner]);
 ///
 /// assert!(tenants.admit(Instant::ZERO, &Call::new().key("partner").cost(50)).is_ok());
 /// assert!(tenants.admit(Instant::ZERO, &Call::new().key("other").cost(50)).is_err());
 /// ```
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub struct Overridden<K, L, const N: usize> {
+pub struct Overrides<K, L, const N: usize> {
     everyone: K,
     named: [(Key<'static>, L); N],
 }
 
-/// Which limiter of an [`Overridden`] admitted a call.
+/// Which limiter of an [`Overrides`] admitted a call.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Chosen<K, L> {
@@ -30,7 +30,7 @@ pub enum Chosen<K, L> {
     Named(usize, L),
 }
 
-impl<K: Policy, L: Policy, const N: usize> Overridden<K, L, N> {
+impl<K: Policy, L: Policy, const N: usize> Overrides<K, L, N> {
     /// Calls with one of the `named` keys go to its limiter, and all others to `everyone`.
     pub const fn new(everyone: K, named: [(Key<'static>, L); N]) -> Self {
         Self { everyone, named }
@@ -52,7 +52,7 @@ impl<K: Policy, L: Policy, const N: usize> Overridden<K, L, N> {
     }
 }
 
-impl<K: Policy, L: Policy, const N: usize> Policy for Overridden<K, L, N> {
+impl<K: Policy, L: Policy, const N: usize> Policy for Overrides<K, L, N> {
     type Claim = Chosen<K::Claim, L::Claim>;
 
     const FOLLOWS_CALLS: bool = K::FOLLOWS_CALLS || L::FOLLOWS_CALLS;
@@ -64,7 +64,7 @@ impl<K: Policy, L: Policy, const N: usize> Policy for Overridden<K, L, N> {
         }
     }
 
-    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<Self::Claim, Rejection> {
+    fn commit(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Result<Self::Claim, Refusal> {
         match self.find(call.key) {
             Some((index, limiter)) => {
                 limiter.commit(now, call, wait).map(|claim| Chosen::Named(index, claim))
@@ -94,7 +94,7 @@ impl<K: Policy, L: Policy, const N: usize> Policy for Overridden<K, L, N> {
     }
 }
 
-impl<K: Persist, L: Persist, const N: usize> Persist for Overridden<K, L, N> {
+impl<K: Persist, L: Persist, const N: usize> Persist for Overrides<K, L, N> {
     fn write_state(&self, writer: &mut Writer<'_>) {
         self.everyone.write_state(writer);
         self.named.iter().for_each(|(_, limiter)| limiter.write_state(writer));

@@ -13,7 +13,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::limiter::meter::{Algorithm, Demand, Head, Meter, Receipt};
 use crate::limiter::rule::{LimitRule, Method};
 use crate::limiter::slots::Slots;
-use crate::{Instant, Rejection, Update, Usage, Verdict};
+use crate::{Instant, Refusal, Update, Usage, Verdict};
 
 pub(crate) const GROUP: usize = 32;
 
@@ -214,7 +214,7 @@ impl Table<'_> {
         now: Instant,
         tag: Tag,
         cost: u32,
-    ) -> Option<Result<KeyedReceipt, Rejection>> {
+    ) -> Option<Result<KeyedReceipt, Refusal>> {
         let index = self.slot_of(tag)?;
         let now = now.max(self.head.seen);
         self.head.seen = now;
@@ -286,12 +286,12 @@ impl Table<'_> {
     // A `Place` is always inside the table. The defaults below stand in for a panic that cannot happen.
 
     pub fn peek<A: Algorithm>(&mut self, place: Place, demand: Demand) -> Verdict {
-        self.meter(place.index).ok_or(Rejection::CONTENDED)?.peek::<A>(place.adjust(demand))
+        self.meter(place.index).ok_or(Refusal::CONTENDED)?.peek::<A>(place.adjust(demand))
     }
 
     #[inline]
     pub fn check<A: Algorithm>(&mut self, place: Place, demand: Demand) -> Verdict {
-        self.meter(place.index).ok_or(Rejection::CONTENDED)?.check::<A>(place.adjust(demand))
+        self.meter(place.index).ok_or(Refusal::CONTENDED)?.check::<A>(place.adjust(demand))
     }
 
     #[inline]

@@ -12,7 +12,7 @@ use super::LimitRule;
 use super::meter::{Algorithm, Demand, Head, Meter};
 use super::token_bucket::Tokens;
 use crate::error::or_panic;
-use crate::{Duration, Instant, Rate, Rejection};
+use crate::{Duration, Instant, Rate, Refusal};
 
 /// How many times a caller may lose the race before it is refused. This bounds the work of one call.
 const ATTEMPTS: u32 = 256;
@@ -49,7 +49,7 @@ impl AtomicTokenBucket {
 
     /// Spends `cost` if it can be had at once.
     #[inline]
-    pub fn try_acquire(&self, now: Instant, cost: u32) -> Result<(), Rejection> {
+    pub fn try_acquire(&self, now: Instant, cost: u32) -> Result<(), Refusal> {
         try_acquire(&self.rule, &self.full_at, &self.seen, now, cost)
     }
 }
@@ -92,7 +92,7 @@ macro_rules! word {
 word!(AtomicU64);
 
 #[inline]
-fn try_acquire<W: Word>(rule: &LimitRule, full_at: &W, seen: &W, now: Instant, cost: u32) -> Result<(), Rejection> {
+fn try_acquire<W: Word>(rule: &LimitRule, full_at: &W, seen: &W, now: Instant, cost: u32) -> Result<(), Refusal> {
     // After this long the bucket is full, though `full_at` may have wrapped round to look recent.
     let mut is_long_idle = false;
     for _ in 0..ATTEMPTS {
@@ -110,7 +110,7 @@ fn try_acquire<W: Word>(rule: &LimitRule, full_at: &W, seen: &W, now: Instant, c
         let verdict = Tokens::judge(&mut meter, Demand { cost, keep: 0, max_wait: Duration::ZERO });
         match verdict {
             Ok(_) => _ = Tokens::charge(&mut meter, cost),
-            Err(rejection) if !is_long_idle => return Err(rejection),
+            Err(refusal) if !is_long_idle => return Err(refusal),
             Err(_) => {}
         }
         if full_at.replace(old, units_now.wrapping_add(head.level)) {
@@ -118,7 +118,7 @@ fn try_acquire<W: Word>(rule: &LimitRule, full_at: &W, seen: &W, now: Instant, c
         }
         is_long_idle = false;
     }
-    Err(Rejection::CONTENDED)
+    Err(Refusal::CONTENDED)
 }
 
 #[cfg(test)]

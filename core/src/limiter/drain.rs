@@ -3,7 +3,7 @@
 use super::meter::{Demand, Meter};
 use super::rule::{LimitRule, MAX_UNITS};
 use crate::math::{div_ceil, saturating_mul, saturating_sub};
-use crate::{Duration, Reason, Rejection, Verdict};
+use crate::{Duration, Reason, Refusal, Verdict};
 
 impl LimitRule {
     #[inline]
@@ -30,7 +30,7 @@ impl LimitRule {
         let tolerated = if max_wait.is_zero() { 0 } else { self.tolerated_backlog(max_wait) };
         match saturating_sub(excess, tolerated) {
             0 => Ok(self.time_to_drain(excess)),
-            beyond => Err(Rejection::after(Reason::RateLimited, self.time_to_drain(beyond))),
+            beyond => Err(Refusal::after(Reason::RateLimited, self.time_to_drain(beyond))),
         }
     }
 
@@ -50,7 +50,7 @@ impl Meter<'_> {
     #[inline]
     pub(crate) fn pace(&self, demand: Demand) -> Verdict {
         if self.rule.units_for(demand.cost) > MAX_UNITS {
-            return Err(Rejection::new(Reason::TooCostly));
+            return Err(Refusal::new(Reason::TooCostly));
         }
         self.rule.after_draining(self.head.level, demand.max_wait)
     }

@@ -2,7 +2,7 @@
 
 use super::meter::{Algorithm, Demand, Meter};
 use super::{Allowance, LimitRule, Limiter};
-use crate::{Duration, Rate, Reason, Rejection, Verdict};
+use crate::{Duration, Rate, Reason, Refusal, Verdict};
 
 /// A quota for each period, counted from the clock's zero. Across a boundary it can admit twice its count
 /// in a moment.
@@ -45,7 +45,7 @@ impl Algorithm for Fixed {
     fn judge(meter: &mut Meter<'_>, demand: Demand) -> Verdict {
         match meter.overdraft(meter.head.level, demand)? {
             0 => Ok(Duration::ZERO),
-            _ => Err(Rejection::after(Reason::RateLimited, meter.position().until(1))),
+            _ => Err(Refusal::after(Reason::RateLimited, meter.position().until(1))),
         }
     }
 

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::rule::{LimitRule, Method};
 use super::{Usage, fixed_window, leaky_bucket, sliding_log, sliding_window, slots, token_bucket, warm_up};
-use crate::{Call, Duration, Instant, Priority, Reason, Rejection, Update, Verdict};
+use crate::{Call, Duration, Instant, Priority, Reason, Refusal, Update, Verdict};
 
 /// The state that every algorithm has. All zeros is a limiter that has never been used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -46,9 +46,9 @@ impl Demand {
 
     /// The cost and what must be left, if the limiter can ever hold that much.
     #[inline]
-    pub(crate) fn room_needed(self, rule: &LimitRule) -> Result<u32, Rejection> {
+    pub(crate) fn room_needed(self, rule: &LimitRule) -> Result<u32, Refusal> {
         let needed = self.cost.checked_add(self.keep).filter(|needed| *needed <= rule.limit);
-        needed.ok_or(Rejection::new(Reason::TooCostly))
+        needed.ok_or(Refusal::new(Reason::TooCostly))
     }
 }
 
@@ -127,7 +127,7 @@ impl Meter<'_> {
         &mut self,
         now: Instant,
         cost: u32,
-    ) -> Result<Receipt, Rejection> {
+    ) -> Result<Receipt, Refusal> {
         self.pass_time::<A>(now);
         A::judge(self, Demand { cost, keep: 0, max_wait: Duration::ZERO })?;
         Ok(Receipt { mark: A::charge(self, cost), cost })
@@ -141,7 +141,7 @@ impl Meter<'_> {
         cost: u32,
         priority: Priority,
         max_wait: Duration,
-    ) -> Result<(Receipt, Duration), Rejection> {
+    ) -> Result<(Receipt, Duration), Refusal> {
         self.advance::<A>(now);
         let wait = self.check::<A>(Demand::of(
             &Call::new().cost(cost).priority(priority).max_wait(max_wait),
@@ -190,9 +190,9 @@ impl Meter<'_> {
         let left = self.lock_out_left();
         match verdict {
             _ if left.is_zero() => verdict,
-            Ok(_) => Err(Rejection::after(Reason::Blocked, left)),
+            Ok(_) => Err(Refusal::after(Reason::Blocked, left)),
             Err(no) => {
-                Err(no.retry_after().map_or(no, |wait| Rejection::after(Reason::Blocked, wait.max(left))))
+                Err(no.retry_after().map_or(no, |wait| Refusal::after(Reason::Blocked, wait.max(left))))
             }
         }
     }

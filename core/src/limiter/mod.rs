@@ -27,7 +27,7 @@ use self::rule::LimitRule;
 use crate::error::or_panic;
 use crate::math::IS_TINY;
 use crate::saved::{Bytes, Handover, Kind, Persist, Reader, Writer};
-use crate::{Call, ConfigError, Duration, Instant, Policy, Rejection, Tuning, Update, Verdict};
+use crate::{Call, ConfigError, Duration, Instant, Policy, Refusal, Tuning, Update, Verdict};
 
 /// The algorithms with an allowance to spend: token buckets and windows.
 pub trait Allowance: Algorithm {}
@@ -102,7 +102,7 @@ impl Usage {
 /// A limiter's settings and state. Name one through its alias: [`TokenBucket`](crate::TokenBucket),
 /// [`LeakyBucket`](crate::LeakyBucket), [`WarmUp`](crate::WarmUp), [`FixedWindow`](crate::FixedWindow),
 /// [`SlidingWindow`](crate::SlidingWindow), [`SlidingLog`](crate::SlidingLog) or
-/// [`LeasedBulkhead`](crate::LeasedBulkhead).
+/// [`ExpiringBulkhead`](crate::ExpiringBulkhead).
 ///
 /// [`try_acquire`](Self::try_acquire) is the short way to use one. For priorities, delays and refunds, use
 /// the methods of [`Guard`](crate::Guard).
@@ -144,9 +144,9 @@ impl<A: Algorithm, R: RingStorage> Limiter<A, R> {
 
     /// Spends `cost` if it can be had at once. It never delays.
     #[inline]
-    pub fn try_acquire(&mut self, now: Instant, cost: u32) -> Result<(), Rejection> {
+    pub fn try_acquire(&mut self, now: Instant, cost: u32) -> Result<(), Refusal> {
         const { Meter::assert_needs_no_release::<A>() }
-        self.acquire(now, &Call::new().cost(cost).max_wait(Duration::ZERO)).map(drop)
+        self.check_and_commit(now, &Call::new().cost(cost).max_wait(Duration::ZERO)).map(drop)
     }
 
     /// What this call would be told, without spending anything or starting a lock-out.
@@ -238,12 +238,12 @@ impl<A: Algorithm, R: RingStorage> Policy for Limiter<A, R> {
     }
 
     #[inline]
-    fn commit(&mut self, _: Instant, call: &Call<'_>, _: Duration) -> Result<Receipt, Rejection> {
+    fn commit(&mut self, _: Instant, call: &Call<'_>, _: Duration) -> Result<Receipt, Refusal> {
         Ok(self.meter().commit::<A>(call.cost))
     }
 
     #[inline]
-    fn acquire(&mut self, now: Instant, call: &Call<'_>) -> Result<(Receipt, Duration), Rejection> {
+    fn check_and_commit(&mut self, now: Instant, call: &Call<'_>) -> Result<(Receipt, Duration), Refusal> {
         if IS_TINY {
             let wait = self.check(now, call)?;
             return Ok((self.commit(now, call, wait)?, wait));

@@ -137,7 +137,7 @@ impl LimitRule {
         Ok(Self { size: entries as u16, ..Self::new(Method::SlidingLog, rate, rate.count()) })
     }
 
-    /// See [`LeasedBulkhead`](crate::LeasedBulkhead). Without `max_hold`, slots never expire.
+    /// See [`ExpiringBulkhead`](crate::ExpiringBulkhead). Without `max_hold`, slots never expire.
     pub const fn slots(max_concurrent: u32, max_hold: Option<Duration>) -> Result<Self, ConfigError> {
         require!(max_concurrent > 0, "max_concurrent", "max_concurrent must be at least 1");
         let mut rule = Self::new(Method::Slots, Rate::per_second(1), max_concurrent);
@@ -213,7 +213,7 @@ impl LimitRule {
             (Method::SlidingWindow, Setting::Rate(rate)) => Self::sliding_window(rate, self.size.into())?,
             (Method::SlidingLog, Setting::Rate(rate)) => Self::sliding_log(rate, self.size.into())?,
             (Method::Slots, Setting::MaxConcurrent(calls)) => {
-                Self { period: self.period, ..Self::slots(calls.into(), None)? }
+                Self { period: self.period, ..Self::slots(calls, None)? }
             }
             _ => return Err(Tuning::MISPLACED),
         };

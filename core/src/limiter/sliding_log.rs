@@ -7,7 +7,7 @@ use super::{Allowance, LimitRule, Limiter};
 use crate::error::or_panic;
 use crate::math::clamp_u32;
 use crate::ring::{Cursor, Ring};
-use crate::{Duration, Instant, Rate, Reason, Rejection, Verdict};
+use crate::{Duration, Instant, Rate, Reason, Refusal, Verdict};
 
 /// A strict limit: never more than the count in any window of one period. It takes 16 bytes an entry.
 ///
@@ -153,7 +153,7 @@ impl Algorithm for Log {
         match meter.overdraft(total.into(), demand)? {
             0 => Ok(Duration::ZERO),
             overdraft => {
-                Err(Rejection::after(Reason::RateLimited, Entries::of(meter).time_to_expire(overdraft)))
+                Err(Refusal::after(Reason::RateLimited, Entries::of(meter).time_to_expire(overdraft)))
             }
         }
     }

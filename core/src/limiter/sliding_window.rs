@@ -3,7 +3,7 @@
 use super::meter::{Algorithm, Demand, Meter};
 use super::{Allowance, LimitRule, Limiter};
 use crate::error::or_panic;
-use crate::{Duration, Rate, Reason, Rejection, Verdict};
+use crate::{Duration, Rate, Reason, Refusal, Verdict};
 
 /// Counts over the current aligned bucket and the `BUCKETS - 1` before it, in 8 bytes a bucket.
 ///
@@ -82,7 +82,7 @@ impl Algorithm for Sliding {
     fn judge(meter: &mut Meter<'_>, demand: Demand) -> Verdict {
         match meter.overdraft(meter.head.level, demand)? {
             0 => Ok(Duration::ZERO),
-            overdraft => Err(Rejection::after(Reason::RateLimited, Self::time_to_expire(meter, overdraft))),
+            overdraft => Err(Refusal::after(Reason::RateLimited, Self::time_to_expire(meter, overdraft))),
         }
     }
 

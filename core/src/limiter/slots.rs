@@ -7,7 +7,7 @@ use super::meter::{Algorithm, Demand, Head, Meter};
 use super::{LimitRule, Limiter};
 use crate::error::or_panic;
 use crate::math::{clamp_u32, div_floor, div_rem};
-use crate::{Duration, Instant, Reason, Rejection, Verdict};
+use crate::{Duration, Instant, Reason, Refusal, Verdict};
 
 pub(super) const GENERATIONS: u64 = 4;
 
@@ -15,17 +15,17 @@ pub(super) const GENERATIONS: u64 = 4;
 /// that goes in a [`Keyed`](crate::Keyed) table. Otherwise the smaller [`Bulkhead`](crate::Bulkhead) will do.
 ///
 /// ```
-/// use weir_core::{Call, Duration, Guard, Instant, LeasedBulkhead};
+/// use weir_core::{Call, Duration, Guard, Instant, ExpiringBulkhead};
 ///
-/// let mut bulkhead = LeasedBulkhead::new(1).max_hold(Duration::from_secs(30));
+/// let mut bulkhead = ExpiringBulkhead::new(1).max_hold(Duration::from_secs(30));
 /// let _never_released = bulkhead.admit(Instant::ZERO, &Call::new())?;
 /// assert!(bulkhead.admit(Instant::from_millis(30_000), &Call::new()).is_err());
 /// assert!(bulkhead.admit(Instant::from_millis(40_000), &Call::new()).is_ok());
-/// # Ok::<(), weir_core::Rejection>(())
+/// # Ok::<(), weir_core::Refusal>(())
 /// ```
-pub type LeasedBulkhead = Limiter<Slots>;
+pub type ExpiringBulkhead = Limiter<Slots>;
 
-impl LeasedBulkhead {
+impl ExpiringBulkhead {
     /// At most `max_concurrent` calls in flight.
     ///
     /// # Panics
@@ -111,7 +111,7 @@ impl Algorithm for Slots {
     #[inline]
     fn judge(meter: &mut Meter<'_>, demand: Demand) -> Verdict {
         let has_room = Self::in_flight(meter.head).saturating_add(demand.keep) < meter.rule.limit;
-        if has_room { Ok(Duration::ZERO) } else { Err(Rejection::new(Reason::BulkheadFull)) }
+        if has_room { Ok(Duration::ZERO) } else { Err(Refusal::new(Reason::BulkheadFull)) }
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use super::meter::{Demand, Meter};
 use super::rule::LimitRule;
 use crate::grid::{Grid, Position};
 use crate::math::clamp_u32;
-use crate::{Duration, Instant, Rejection};
+use crate::{Duration, Instant, Refusal};
 
 impl LimitRule {
     pub(crate) fn grid(&self) -> Grid {
@@ -23,7 +23,7 @@ impl Meter<'_> {
 
     /// How much of `spent` must expire before the demand fits.
     #[inline]
-    pub(crate) fn overdraft(&self, spent: u64, demand: Demand) -> Result<u64, Rejection> {
+    pub(crate) fn overdraft(&self, spent: u64, demand: Demand) -> Result<u64, Refusal> {
         let room_for_others = self.rule.limit.wrapping_sub(demand.room_needed(self.rule)?);
         Ok(spent.saturating_sub(room_for_others.into()))
     }

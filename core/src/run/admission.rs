@@ -1,13 +1,14 @@
 //! Getting one call admitted, through whatever queueing and delay that takes.
 
-use crate::{Call, Duration, Guard, Instant, Policy, Reason, Rejection, Ticket, Waiter};
+use crate::internal::Waiter;
+use crate::{Call, Duration, Guard, Instant, Policy, Reason, Refusal, Ticket};
 
 /// How an [`Admission`] is getting on.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Progress<C> {
     /// It is decided. An admitted call may start at once.
-    Ready(Result<Ticket<C>, Rejection>),
+    Ready(Result<Ticket<C>, Refusal>),
     /// Poll again at this time, or sooner on the waiter's [`Change::Turn`](crate::Change::Turn).
     /// [`Instant::MAX`] means only then. Polling early does no harm.
     Wait(Instant),
@@ -64,9 +65,9 @@ impl<C: Copy> Admission<C> {
             },
         };
 
-        if let Err(rejection) = decision {
-            let again_at = rejection.retry_after().map(|wait| now.max(guard.latest()) + wait);
-            if rejection.reason() == Reason::Queued {
+        if let Err(refusal) = decision {
+            let again_at = refusal.retry_after().map(|wait| now.max(guard.latest()) + wait);
+            if refusal.reason() == Reason::Queued {
                 return self.wait(Stage::Queued(since), again_at.unwrap_or(Instant::MAX));
             }
             if call.waiter.is_some() {

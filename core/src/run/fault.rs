@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::{Duration, Outcome, Rejection};
+use crate::{Duration, Outcome, Refusal};
 
 /// Why a run has no result of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -10,7 +10,7 @@ use crate::{Duration, Outcome, Rejection};
 #[non_exhaustive]
 pub enum Cause {
     /// The guard refused its last attempt.
-    Refused(Rejection),
+    Refused(Refusal),
     /// Its last attempt failed.
     Failed,
     /// Its last attempt, or the run itself, reached a deadline.
@@ -66,6 +66,7 @@ impl<E> Fault<E> {
     }
 
     /// Whether it counts against the other side, as all but an [ignored](Self::ignored) one do.
+    #[doc(hidden)]
     pub fn is_failure(&self) -> bool {
         self.report.outcome == Outcome::Failure
     }
@@ -87,8 +88,8 @@ impl<E> From<E> for Fault<E> {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum RunError<E> {
-    /// The guard refused it.
-    Refused(Rejection),
+    /// The guard refused it. If that was a retry, this has the error of the attempt before.
+    Refused(Refusal, Option<E>),
     /// Its last attempt gave this error.
     Failed(E),
     /// It was cut short at a deadline.
@@ -97,9 +98,10 @@ pub enum RunError<E> {
 
 impl<E> RunError<E> {
     /// The error of a run that ended for this cause, given the error of its last attempt, if that gave one.
+    #[doc(hidden)]
     pub fn new(cause: Cause, last_error: Option<E>) -> Self {
         match cause {
-            Cause::Refused(rejection) => Self::Refused(rejection),
+            Cause::Refused(refusal) => Self::Refused(refusal, last_error),
             Cause::Failed | Cause::TimedOut => last_error.map_or(Self::TimedOut, Self::Failed),
         }
     }
@@ -108,7 +110,8 @@ impl<E> RunError<E> {
 impl<E: fmt::Display> fmt::Display for RunError<E> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Refused(rejection) => rejection.fmt(out),
+            Self::Refused(refusal, None) => refusal.fmt(out),
+            Self::Refused(refusal, Some(error)) => write!(out, "{error}, and the retry was {refusal}"),
             Self::Failed(error) => error.fmt(out),
             Self::TimedOut => out.write_str("timed out"),
         }

@@ -9,9 +9,8 @@ pub(crate) mod timeout;
 use self::admission::{Admission, Progress};
 use self::attempt::Attempt;
 use self::fault::{Cause, Report};
-use crate::{
-    Call, Duration, Guard, Instant, Notice, Outcome, Policy, Reason, Rejection, RetryRequest, Ticket,
-};
+use crate::internal::{Notice, RetryRequest};
+use crate::{Call, Duration, Guard, Instant, Outcome, Policy, Reason, Refusal, Ticket};
 
 /// What to do next in a [`Run`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +47,8 @@ enum Stage<C> {
 /// A run borrows nothing, so each method is given the same guard and the same call.
 ///
 /// ```
-/// use weir_core::{Call, Cause, Instant, Outcome, Retry, Run, Share, Step};
+/// use weir_core::internal::{Cause, Run, Step};
+/// use weir_core::{Call, Instant, Outcome, Retry, Share};
 ///
 /// let mut guard = Retry::new(2).jitter(Share::percent(0));
 /// let call = Call::new();
@@ -74,7 +74,7 @@ pub struct Run<C> {
 }
 
 impl<C: Copy> Run<C> {
-    /// Begins a run of this call. It can queue at a bulkhead only if it has a [`Waiter`](crate::Waiter).
+    /// Begins a run of this call. It can queue at a bulkhead only if it has a [`Waiter`](crate::internal::Waiter).
     pub fn new<P: Policy<Claim = C>>(guard: &P, now: Instant, call: &Call<'_>) -> Self {
         Self::in_place(guard, now, call)
     }
@@ -142,13 +142,13 @@ impl<C: Copy> Run<C> {
                         (self.stage, self.should_recover) = (Stage::Recovering(ticket), true);
                     }
                     Progress::Ready(Ok(ticket)) => self.begin_call(guard, now, ticket),
-                    Progress::Ready(Err(rejection)) => self.refused(guard, now, call, rejection),
+                    Progress::Ready(Err(refusal)) => self.refused(guard, now, call, refusal),
                 }
             }
             &mut Stage::Recovering(ticket) => self.begin_call(guard, now, ticket),
             &mut Stage::Postponed(mut ticket) => match guard.wake(now, call, &mut ticket) {
                 Ok(()) => self.begin_call(guard, now, ticket),
-                Err(rejection) => self.refused(guard, now, call, rejection),
+                Err(refusal) => self.refused(guard, now, call, refusal),
             },
             _ => {}
         }
@@ -172,7 +172,7 @@ impl<C: Copy> Run<C> {
         };
     }
 
-    fn refused<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant, call: &Call<'_>, no: Rejection) {
+    fn refused<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant, call: &Call<'_>, no: Refusal) {
         self.retry_or_end(guard, now, call, Cause::Refused(no), no.retry_after().unwrap_or_default());
     }
 

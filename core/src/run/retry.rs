@@ -3,14 +3,13 @@
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 use crate::error::{or_panic, require};
+use crate::internal::{Cause, Notice};
 use crate::math::{scale_floor, widening_mul};
 use crate::saved::{Handover, Kind, Persist, Reader, Writer};
 use crate::time::Span;
-use crate::{
-    Call, Cause, ConfigError, Duration, Instant, Key, Notice, Policy, Reason, Rejection, Share, Verdict,
-};
+use crate::{Call, ConfigError, Duration, Instant, Key, Policy, Reason, Refusal, Share, Verdict};
 
-/// A [`Run`](crate::Run)'s request for another attempt.
+/// A [`Run`](crate::internal::Run)'s request for another attempt.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -168,7 +167,7 @@ impl RetryState {
     pub fn check(&mut self, now: Instant) -> Verdict {
         match self.pause_left(now) {
             Duration::ZERO => Ok(Duration::ZERO),
-            left => Err(Rejection::after(Reason::Paused, left)),
+            left => Err(Refusal::after(Reason::Paused, left)),
         }
     }
 
@@ -187,7 +186,7 @@ impl RetryState {
 
     pub fn grant(&mut self, rule: &RetryRule, now: Instant, request: &RetryRequest) -> Option<Duration> {
         let is_retriable = match request.cause {
-            Cause::Refused(rejection) => rule.retries_refusals != 0 && !rejection.reason().is_final(),
+            Cause::Refused(refusal) => rule.retries_refusals != 0 && !refusal.reason().is_final(),
             _ => true,
         };
         // Coming back before the other side said to would only be refused again.
@@ -226,7 +225,7 @@ impl RetryState {
     }
 }
 
-/// Lets a [`Run`](crate::Run) try again after a failure or a timeout. It goes in the guard's tuple, since
+/// Lets a [`Run`](crate::internal::Run) try again after a failure or a timeout. It goes in the guard's tuple, since
 /// its budget, and a pause that the other side asks for, hold for all of the guard's calls.
 ///
 /// # Panics
@@ -310,12 +309,12 @@ impl Policy for Retry {
         self.state.check(now)
     }
 
-    fn commit(&mut self, _: Instant, call: &Call<'_>, _: Duration) -> Result<(), Rejection> {
+    fn commit(&mut self, _: Instant, call: &Call<'_>, _: Duration) -> Result<(), Refusal> {
         self.state.commit(&self.rule, call);
         Ok(())
     }
 
-    fn recheck(&mut self, now: Instant, _: &Call<'_>, (): &mut ()) -> Result<(), Rejection> {
+    fn recheck(&mut self, now: Instant, _: &Call<'_>, (): &mut ()) -> Result<(), Refusal> {
         self.state.check(now).map(drop)
     }
 

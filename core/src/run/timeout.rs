@@ -1,13 +1,12 @@
 //! The timeout.
 
 use crate::error::require;
-use crate::{
-    Call, ConfigError, Duration, Instant, Persist, Policy, Rejection, Setting, Terms, Tuning, Verdict,
-};
+use crate::internal::Terms;
+use crate::{Call, ConfigError, Duration, Instant, Persist, Policy, Refusal, Setting, Tuning, Verdict};
 
 /// Gives each call a deadline, counted from its start. A call that is cut short there has failed.
 ///
-/// The core runs no timer: a [`Run`](crate::Run) names the deadline, and whoever makes the call keeps it.
+/// The core runs no timer: a [`Run`](crate::internal::Run) names the deadline, and whoever makes the call keeps it.
 /// A blocking call cannot be cut short, so one that succeeds late is a success, and perhaps a slow one.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -35,7 +34,7 @@ impl Policy for Timeout {
     }
 
     #[inline]
-    fn commit(&mut self, _: Instant, _: &Call<'_>, _: Duration) -> Result<(), Rejection> {
+    fn commit(&mut self, _: Instant, _: &Call<'_>, _: Duration) -> Result<(), Refusal> {
         Ok(())
     }
 

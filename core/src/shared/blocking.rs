@@ -5,9 +5,10 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::lock::Lock;
 use super::{Listener, Locked, constructors};
+use crate::internal::{Admission, Cause, Progress, Run, Step, Waiter};
 use crate::{
-    Admission, Attempt, Call, Cause, ConstClock, Fault, Instant, Lease, Lender, Outcome, Permit, Policy,
-    Progress, Rejection, Run, RunError, Sleep, StdClock, Step, Waiter,
+    Attempt, Call, ConstClock, Fault, Instant, Lender, Loan, Outcome, Permit, Policy, Refusal, RunError,
+    Sleep, StdClock,
 };
 
 /// A guard that threads can share and wait on, behind a mutex.
@@ -27,7 +28,7 @@ use crate::{
 /// ```
 pub type Threaded<P, C = StdClock, O = ()> = Locked<ThreadLock<P>, C, O>;
 
-constructors!(ThreadLock, policy => ThreadLock { value: Mutex::new(policy), turns: Mutex::new(0), next_turn: Condvar::new() });
+constructors!(ThreadLock, new for <> StdClock, policy => ThreadLock { value: Mutex::new(policy), turns: Mutex::new(0), next_turn: Condvar::new() });
 
 /// A mutex, and a place for queued threads to wait.
 #[derive(Debug)]
@@ -101,7 +102,7 @@ impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
 
     /// Blocks while the call is queued or delayed, and then admits or refuses it.
     /// With [`Call::wait_up_to`], it waits out refusals too.
-    pub fn admit(&self, call: Call<'_>) -> Result<Permit<'_, Self>, Rejection> {
+    pub fn acquire(&self, call: Call<'_>) -> Result<Permit<'_, Self>, Refusal> {
         let call = &with_waiter(call);
         let mut admission = Admission::new(self.clock.now(), call);
         loop {
@@ -113,12 +114,12 @@ impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
         }
     }
 
-    /// Like [`admit`](Self::admit), and borrows a thing from the guard's [`Pool`](crate::Pool).
-    pub fn lease(&self, call: Call<'_>) -> Result<Lease<'_, Self>, Rejection>
+    /// Like [`acquire`](Self::acquire), and borrows a thing from the guard's [`Pool`](crate::Pool).
+    pub fn loan(&self, call: Call<'_>) -> Result<Loan<'_, Self>, Refusal>
     where
         P: Lender,
     {
-        self.admit(call)?.into_lease()
+        self.acquire(call)?.into_loan()
     }
 
     /// Does `work` under the guard, with its retries and deadlines.
@@ -149,8 +150,9 @@ impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
                 (Step::Recover, _) => {}
                 (Step::Call(_), attempt) => {
                     let result = work(attempt);
-                    let report =
-                        result.as_ref().map_or_else(Into::into, |_| crate::Report::from(Outcome::Success));
+                    let report = result
+                        .as_ref()
+                        .map_or_else(Into::into, |_| crate::internal::Report::from(Outcome::Success));
                     self.with(|policy, now| run.report(policy, now, call, report));
                     match result {
                         Ok(value) => return Ok(value),

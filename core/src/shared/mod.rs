@@ -8,13 +8,14 @@ pub(crate) mod permit;
 use core::cell::RefCell;
 
 use self::lock::{Lock, NoLock, SectionLock};
-use self::permit::{Lease, Permit};
-use crate::{Call, Change, Clock, ConstClock, Duration, Event, Guard, Instant, Lender, Policy, Rejection};
+use self::permit::{Loan, Permit};
+use crate::{Call, Change, Clock, ConstClock, Duration, Event, Guard, Instant, Lender, Policy, Refusal};
 
 /// Is told of each change of state, outside the lock, by whichever caller brought it about.
 /// Any `Fn(Event)` is one, and `()` is none.
 pub trait Listener {
     /// Whether there is anyone to tell.
+    #[doc(hidden)]
     const LISTENS: bool = true;
 
     /// Takes an event.
@@ -45,8 +46,8 @@ impl<F: Fn(Event)> Listener for F {
 ///
 /// let permit = SENSOR.try_acquire()?;
 /// let reading = read_bus();
-/// permit.record(&reading);
-/// # Ok::<(), weir_core::Rejection>(())
+/// permit.finish(&reading);
+/// # Ok::<(), weir_core::Refusal>(())
 /// ```
 pub type Shared<P, C, O = ()> = Locked<SectionLock<P>, C, O>;
 
@@ -55,11 +56,11 @@ pub type Local<P, C, O = ()> = Locked<NoLock<P>, C, O>;
 
 /// Defines the constructors for one kind of lock. A `const fn` cannot call a trait's.
 macro_rules! constructors {
-    ($lock:ident, $policy:ident => $locked:expr) => {
-        impl<P, C: ConstClock> Locked<$lock<P>, C> {
+    ($lock:ident, new for <$($generic:ident)?> $clock:ty, $policy:ident => $locked:expr) => {
+        impl<P $(, $generic: ConstClock)?> Locked<$lock<P>, $clock> {
             /// Shares a policy, or a tuple of them.
             pub const fn new(policy: P) -> Self {
-                Self::with_clock(policy, C::NEW)
+                Self::with_clock(policy, <$clock>::NEW)
             }
         }
 
@@ -82,8 +83,8 @@ macro_rules! constructors {
 #[cfg(feature = "std")]
 use constructors;
 
-constructors!(SectionLock, policy => SectionLock::new(policy));
-constructors!(NoLock, policy => NoLock(RefCell::new(policy)));
+constructors!(SectionLock, new for <C> C, policy => SectionLock::new(policy));
+constructors!(NoLock, new for <C> C, policy => NoLock(RefCell::new(policy)));
 
 /// A guard behind a lock, with its clock and its listener. Name one through its alias: [`Shared`], [`Local`],
 /// or `Threaded` with the `std` feature.
@@ -95,7 +96,8 @@ pub struct Locked<L, C, O = ()> {
 }
 
 impl<L, C, O> Locked<L, C, O> {
-    /// A guard behind a lock of your own.
+    /// A guard behind any kind of lock.
+    #[doc(hidden)]
     pub const fn from_parts(lock: L, clock: C, listener: O) -> Self {
         Self { lock, clock, listener }
     }
@@ -106,6 +108,7 @@ impl<L, C, O> Locked<L, C, O> {
     }
 
     /// Its lock.
+    #[doc(hidden)]
     pub const fn lock(&self) -> &L {
         &self.lock
     }
@@ -175,13 +178,13 @@ impl<P: Policy, L: Lock<Value = P>, C: Clock, O: Listener> Locked<L, C, O> {
 
     /// Admits a call of cost 1 if it can start at once.
     #[inline(always)]
-    pub fn try_acquire(&self) -> Result<Permit<'_, Self>, Rejection> {
-        self.try_admit(Call::new())
+    pub fn try_acquire(&self) -> Result<Permit<'_, Self>, Refusal> {
+        self.try_acquire_with(Call::new())
     }
 
     /// Admits this call if it can start at once.
     #[inline(always)]
-    pub fn try_admit(&self, call: Call<'_>) -> Result<Permit<'_, Self>, Rejection> {
+    pub fn try_acquire_with(&self, call: Call<'_>) -> Result<Permit<'_, Self>, Refusal> {
         let call = Call { max_wait: Duration::ZERO, waiter: None, ..call };
         let permit = self.enter(
             |policy| policy.needs_time(None),
@@ -195,15 +198,15 @@ impl<P: Policy, L: Lock<Value = P>, C: Clock, O: Listener> Locked<L, C, O> {
                 Ok(Permit::new(self, ticket))
             },
         );
-        permit.unwrap_or(Err(Rejection::CONTENDED))
+        permit.unwrap_or(Err(Refusal::CONTENDED))
     }
 
     /// Borrows a thing from the guard's [`Pool`](crate::Pool), if one can be had at once.
-    pub fn try_lease(&self) -> Result<Lease<'_, Self>, Rejection>
+    pub fn try_loan(&self) -> Result<Loan<'_, Self>, Refusal>
     where
         P: Lender,
     {
-        self.try_acquire()?.into_lease()
+        self.try_acquire()?.into_loan()
     }
 
     /// Runs `action` on the policy under the lock, with the time. Use it to read statistics, move a switch,

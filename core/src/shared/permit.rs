@@ -5,11 +5,11 @@ use core::mem::ManuallyDrop;
 use core::ops::{Deref, DerefMut};
 
 use super::Keeper;
-use crate::{Guard, Instant, Lender, Outcome, Policy, Rejection, Ticket};
+use crate::{Guard, Instant, Lender, Outcome, Policy, Refusal, Ticket};
 
 type TicketOf<K> = Ticket<<<K as Keeper>::Policy as Policy>::Claim>;
 
-/// An admitted call. [`record`](Self::record) how it ends. If it is dropped unreported, it counts as
+/// An admitted call. [`finish`](Self::finish) it with its outcome. If it is dropped instead, it counts as
 /// [cancelled](Outcome::Cancelled) and frees its slots.
 #[must_use = "dropping a permit ends its call"]
 pub struct Permit<'a, K: Keeper> {
@@ -19,6 +19,7 @@ pub struct Permit<'a, K: Keeper> {
 
 impl<'a, K: Keeper> Permit<'a, K> {
     /// Takes charge of a ticket that this guard's policy gave.
+    #[doc(hidden)]
     #[inline]
     pub const fn new(keeper: &'a K, ticket: TicketOf<K>) -> Self {
         Self { keeper, ticket }
@@ -26,9 +27,9 @@ impl<'a, K: Keeper> Permit<'a, K> {
 
     /// Ends the call with an [`Outcome`], or a reference to its `Result`.
     #[inline(always)]
-    pub fn record(self, outcome: impl Into<Outcome>) {
+    pub fn finish(self, outcome: impl Into<Outcome>) {
         let outcome = outcome.into();
-        ManuallyDrop::new(self).finish(outcome);
+        ManuallyDrop::new(self).end(outcome);
     }
 
     /// Gives the call's real cost. See [`Guard::settle`].
@@ -53,16 +54,16 @@ impl<'a, K: Keeper> Permit<'a, K> {
     }
 
     /// Takes the call's thing from the guard's [`Pool`](crate::Pool).
-    pub fn into_lease(self) -> Result<Lease<'a, K>, Rejection>
+    pub fn into_loan(self) -> Result<Loan<'a, K>, Refusal>
     where
         K::Policy: Lender,
     {
         let item = self.keeper.enter(|_| false, |policy, _| policy.take()).flatten();
-        item.map(|item| Lease { item: Some(item), permit: self }).ok_or(Rejection::CONTENDED)
+        item.map(|item| Loan { item: Some(item), permit: self }).ok_or(Refusal::CONTENDED)
     }
 
     #[inline(always)]
-    fn finish(&mut self, outcome: Outcome) {
+    fn end(&mut self, outcome: Outcome) {
         if K::Policy::FOLLOWS_CALLS && !self.ticket.is_finished() {
             let needs_time = |policy: &K::Policy| policy.needs_time(Some(outcome));
             self.keeper.enter(
@@ -77,7 +78,7 @@ impl<'a, K: Keeper> Permit<'a, K> {
 impl<K: Keeper> Drop for Permit<'_, K> {
     #[inline]
     fn drop(&mut self) {
-        self.finish(Outcome::Cancelled);
+        self.end(Outcome::Cancelled);
     }
 }
 
@@ -96,18 +97,18 @@ impl<K: Keeper> defmt::Format for Permit<'_, K> {
 
 /// An admitted call that has one of a [`Pool`](crate::Pool)'s things. It dereferences to the thing, and
 /// brings it back when it ends.
-#[must_use = "dropping a lease ends its call"]
-pub struct Lease<'a, K: Keeper<Policy: Lender>> {
-    /// Taken only as the lease ends.
+#[must_use = "dropping a loan ends its call"]
+pub struct Loan<'a, K: Keeper<Policy: Lender>> {
+    /// Taken only as the loan ends.
     item: Option<<K::Policy as Lender>::Item>,
     permit: Permit<'a, K>,
 }
 
-impl<'a, K: Keeper<Policy: Lender>> Lease<'a, K> {
+impl<'a, K: Keeper<Policy: Lender>> Loan<'a, K> {
     /// Brings the thing back, and ends the call with an [`Outcome`], or a reference to its `Result`.
-    pub fn record(mut self, outcome: impl Into<Outcome>) {
+    pub fn finish(mut self, outcome: impl Into<Outcome>) {
         self.give_back();
-        self.permit.finish(outcome.into());
+        self.permit.end(outcome.into());
     }
 
     /// The call's permit.
@@ -122,38 +123,38 @@ impl<'a, K: Keeper<Policy: Lender>> Lease<'a, K> {
     }
 }
 
-impl<K: Keeper<Policy: Lender>> Drop for Lease<'_, K> {
+impl<K: Keeper<Policy: Lender>> Drop for Loan<'_, K> {
     /// The permit is dropped after this, so the thing is back before its slot is free.
     fn drop(&mut self) {
         self.give_back();
     }
 }
 
-impl<K: Keeper<Policy: Lender>> Deref for Lease<'_, K> {
+impl<K: Keeper<Policy: Lender>> Deref for Loan<'_, K> {
     type Target = <K::Policy as Lender>::Item;
 
     #[inline]
     fn deref(&self) -> &Self::Target {
-        self.item.as_ref().expect("a lease has its thing until it ends")
+        self.item.as_ref().expect("a loan has its thing until it ends")
     }
 }
 
-impl<K: Keeper<Policy: Lender>> DerefMut for Lease<'_, K> {
+impl<K: Keeper<Policy: Lender>> DerefMut for Loan<'_, K> {
     #[inline]
     fn deref_mut(&mut self) -> &mut Self::Target {
-        self.item.as_mut().expect("a lease has its thing until it ends")
+        self.item.as_mut().expect("a loan has its thing until it ends")
     }
 }
 
-impl<K: Keeper<Policy: Lender>> fmt::Debug for Lease<'_, K> {
+impl<K: Keeper<Policy: Lender>> fmt::Debug for Loan<'_, K> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Lease").finish_non_exhaustive()
+        out.debug_struct("Loan").finish_non_exhaustive()
     }
 }
 
 #[cfg(feature = "defmt")]
-impl<K: Keeper<Policy: Lender>> defmt::Format for Lease<'_, K> {
+impl<K: Keeper<Policy: Lender>> defmt::Format for Loan<'_, K> {
     fn format(&self, out: defmt::Formatter<'_>) {
-        defmt::write!(out, "Lease");
+        defmt::write!(out, "Loan");
     }
 }

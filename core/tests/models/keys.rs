@@ -63,7 +63,7 @@ tables_of! {
 #[test]
 fn no_key_has_more_in_flight_than_its_bulkhead_and_no_slot_leaks() {
     for_seeds(200, |rng| {
-        let mut table = Keyed::<LeasedBulkhead, 4>::new(LeasedBulkhead::new(2), rng.u64(..));
+        let mut table = Keyed::<ExpiringBulkhead, 4>::new(ExpiringBulkhead::new(2), rng.u64(..));
         let mut in_flight = Vec::new();
         for _ in 0..500 {
             let key = rng.u64(..8);

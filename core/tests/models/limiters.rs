@@ -8,7 +8,7 @@ const LONGEST: u64 = Duration::LONGEST_SETTING.as_micros();
 /// A wait, or a refusal with its retry time, in microseconds.
 type Answer = Result<u64, Option<u64>>;
 
-fn answer<C>(admitted: &Result<Ticket<C>, Rejection>) -> Answer {
+fn answer<C>(admitted: &Result<Ticket<C>, Refusal>) -> Answer {
     admitted
         .as_ref()
         .map(|ticket| ticket.wait().as_micros())

@@ -84,11 +84,11 @@ fn a_step_back_in_time_does_not_make_a_call_slow_or_shorten_the_wait() {
 #[test]
 fn a_forced_breaker_stays_as_it_was_put() {
     let mut breaker = touchy();
-    breaker.force_open();
+    breaker.force(Force::Open);
     assert_eq!(refusal(&mut breaker, 1_000_000, CALL), (Reason::BreakerOpen, None));
-    breaker.force_closed();
+    breaker.force(Force::Closed);
     assert!((0..5).all(|_| ends(&mut breaker, 1_000_000, Failure)));
-    breaker.unforce();
+    breaker.force(Force::Auto);
     assert_eq!([(); 2].map(|()| ends(&mut breaker, 1_000_000, Failure)), [true, false]);
 }
 

@@ -81,7 +81,7 @@ fn a_call_that_a_limit_refuses_takes_no_place_in_the_queue() {
 
 #[test]
 fn a_slot_expires_unless_it_is_renewed_and_a_late_release_frees_no_other() {
-    let mut bulkhead = LeasedBulkhead::new(2).max_hold(ms(300));
+    let mut bulkhead = ExpiringBulkhead::new(2).max_hold(ms(300));
     let [mut lost, mut alive] = [(); 2].map(|()| bulkhead.admit(at(99), CALL).unwrap());
     bulkhead.renew(at(350), &mut alive);
     assert_eq!([399, 400].map(|millis| admitted(&mut bulkhead, millis, 5)), [0, 1]);
@@ -95,14 +95,14 @@ fn a_slot_expires_unless_it_is_renewed_and_a_late_release_frees_no_other() {
 fn a_pool_lends_each_thing_to_one_call_at_a_time() {
     let pool =
         Local::with_clock((Pool::new([String::from("a"), String::from("b")]), touchy()), ManualClock::new());
-    let (mut first, second) = (pool.try_lease().unwrap(), pool.try_lease().unwrap());
+    let (mut first, second) = (pool.try_loan().unwrap(), pool.try_loan().unwrap());
     assert_eq!(
-        (first.as_str(), second.as_str(), pool.try_lease().unwrap_err().reason()),
+        (first.as_str(), second.as_str(), pool.try_loan().unwrap_err().reason()),
         ("a", "b", Reason::BulkheadFull)
     );
     first.push('!');
-    first.record(Outcome::Success);
-    assert_eq!(*pool.try_lease().unwrap(), "a!");
-    second.record(Outcome::Failure);
-    assert_eq!(pool.try_lease().unwrap_err().reason(), Reason::BreakerOpen);
+    first.finish(Outcome::Success);
+    assert_eq!(*pool.try_loan().unwrap(), "a!");
+    second.finish(Outcome::Failure);
+    assert_eq!(pool.try_loan().unwrap_err().reason(), Reason::BreakerOpen);
 }

@@ -74,7 +74,7 @@ fn each_key_starts_empty_or_cold_at_its_own_first_use() {
 #[test]
 fn a_refund_goes_to_the_key_that_was_charged() {
     let mut tenants =
-        Overridden::new(table::<8>(), [(Key::text("partner"), TokenBucket::new(Rate::per_second(1), 3))]);
+        Overrides::new(table::<8>(), [(Key::text("partner"), TokenBucket::new(Rate::per_second(1), 3))]);
     let [mut a, _, mut partner] =
         ["a", "b", "partner"].map(|key| tenants.admit(at(0), &CALL.key(key)).unwrap());
     tenants.refund(at(0), &mut a);

@@ -9,6 +9,7 @@ mod run;
 mod sharing;
 mod state;
 
+use weir_core::internal::{Cause, Run, Step, Waiter};
 use weir_core::*;
 
 const CALL: &Call = &Call::new();
@@ -40,8 +41,8 @@ fn admitted(guard: &mut impl Policy, millis: u64, calls: usize) -> usize {
 
 #[track_caller]
 fn refusal(guard: &mut impl Policy, millis: u64, call: &Call) -> (Reason, Option<Duration>) {
-    let rejection = guard.admit(at(millis), call).map(drop).unwrap_err();
-    (rejection.reason(), rejection.retry_after())
+    let refusal = guard.admit(at(millis), call).map(drop).unwrap_err();
+    (refusal.reason(), refusal.retry_after())
 }
 
 fn changes(guard: &mut impl Policy) -> Vec<Change> {

@@ -68,7 +68,7 @@ fn fatal_and_ignored_errors_are_not_retried_and_only_failures_fall_back() {
 fn a_caller_that_an_access_list_refuses_gets_no_fallback() {
     let guard = shared((AccessList::allow(&[]), Retry::new(3).on_refusal()));
     let result = guard.run_or(*CALL, |_| Ok::<_, Fault<u8>>(1), |_| Some(2));
-    assert!(matches!(result, Err(RunError::Refused(no)) if no.reason() == Reason::Denied));
+    assert!(matches!(result, Err(RunError::Refused(no, None)) if no.reason() == Reason::Denied));
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn a_refusal_is_retried_only_on_request_and_then_after_its_own_time() {
     let bucket = TokenBucket::new(Rate::per_second(1), 1);
     let guard = shared((Retry::new(5).jitter(STEADY), bucket.clone()));
     assert!(
-        matches!(run(&guard, *CALL, &[failure(), Ok(1)]), (Err(RunError::Refused(_)), starts) if starts == [0])
+        matches!(run(&guard, *CALL, &[failure(), Ok(1)]), (Err(RunError::Refused(_, Some(_))), starts) if starts == [0])
     );
 
     let guard = shared((Retry::new(5).jitter(STEADY).on_refusal(), bucket));
@@ -165,7 +165,7 @@ fn a_wait_that_cannot_end_in_time_is_refused_at_once_and_charges_nothing() {
         let guard = shared(bucket);
         assert!(guard.try_acquire().is_ok());
         assert!(
-            matches!(run(&guard, CALL.wait_up_to(ms(100)), &[Ok(1)]), (Err(RunError::Refused(_)), starts) if starts.is_empty())
+            matches!(run(&guard, CALL.wait_up_to(ms(100)), &[Ok(1)]), (Err(RunError::Refused(_, None)), starts) if starts.is_empty())
         );
         assert_eq!(guard.clock().now(), at(0));
         assert_eq!(run(&guard, CALL.wait_up_to(ms(3_600_000)), &[Ok(1)]), (Ok(1), vec![3_600_000]));

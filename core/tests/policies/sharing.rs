@@ -30,30 +30,30 @@ fn of_racing_threads_exactly_one_gets_the_token() {
 #[test]
 fn queued_threads_all_get_their_turn_and_never_crowd_the_pool() {
     let (pool, inside) =
-        (Threaded::<_>::new(Queued::<_, 8>::new(Pool::of_copies(0u32) as Pool<_, 2>)), AtomicUsize::new(0));
+        (Threaded::new(Queued::<_, 8>::new(Pool::of_copies(0u32) as Pool<_, 2>)), AtomicUsize::new(0));
     let served = on_eight_threads(|| {
-        let mut counter = pool.lease(*CALL).unwrap();
+        let mut counter = pool.loan(*CALL).unwrap();
         assert!(inside.fetch_add(1, Ordering::SeqCst) < 2);
         *counter += 1u32;
         inside.fetch_sub(1, Ordering::SeqCst) > 0
     });
-    let (first, second) = (pool.try_lease().unwrap(), pool.try_lease().unwrap());
+    let (first, second) = (pool.try_loan().unwrap(), pool.try_loan().unwrap());
     assert_eq!((served, *first + *second), (8_000, 8_000u32));
 }
 
 #[test]
 fn a_dropped_permit_frees_its_slot_and_its_probe() {
     let guard = Local::with_clock((touchy(), Bulkhead::new(1)), ManualClock::new());
-    guard.try_acquire().unwrap().record(&Err::<(), _>("failed"));
+    guard.try_acquire().unwrap().finish(&Err::<(), _>("failed"));
     guard.clock().set(at(1_000));
     drop(guard.try_acquire().unwrap());
-    guard.try_acquire().unwrap().record(Outcome::Success);
+    guard.try_acquire().unwrap().finish(Outcome::Success);
     assert_eq!(guard.with(|(breaker, _), now| breaker.state(now)), BreakerState::Closed);
 }
 
 #[test]
 fn work_that_panics_frees_its_slot() {
-    let guard = Threaded::<_>::new(Bulkhead::new(1));
+    let guard = Threaded::new(Bulkhead::new(1));
     assert!(
         thread::scope(|scope| scope.spawn(|| guard.run::<(), ()>(*CALL, |_| panic!("on purpose"))).join())
             .is_err()
@@ -69,7 +69,7 @@ fn a_listener_runs_outside_the_lock() {
             let state = GUARD.with(|(_, breaker), now| breaker.state(now));
             SEEN.lock().unwrap().push((event.change(), event.policy(), state));
         });
-    GUARD.try_acquire().unwrap().record(Outcome::Failure);
+    GUARD.try_acquire().unwrap().finish(Outcome::Failure);
     assert_eq!(*SEEN.lock().unwrap(), [(Change::Breaker(BreakerState::Open), 1, BreakerState::Open)]);
 }
 
@@ -86,11 +86,11 @@ fn a_healthy_count_breaker_reads_no_clock_yet_opens_at_the_right_time() {
 
     // Here it is a success that opens it, by completing the minimum number of calls.
     let guard = Local::with_clock(CountBreaker::<4>::new().open_for(ms(1_000)), Counting(Cell::new(0)));
-    guard.try_acquire().unwrap().record(Outcome::Success);
+    guard.try_acquire().unwrap().finish(Outcome::Success);
     assert_eq!(guard.clock().0.get(), 0);
     [Outcome::Failure, Outcome::Failure, Outcome::Success]
         .into_iter()
-        .for_each(|outcome| guard.try_acquire().unwrap().record(outcome));
+        .for_each(|outcome| guard.try_acquire().unwrap().finish(outcome));
     assert_eq!(guard.try_acquire().unwrap_err().retry_after(), Some(ms(1_000)));
 }
 

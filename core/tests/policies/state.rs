@@ -113,7 +113,7 @@ fn a_restart_keeps_waits_and_switches_but_not_calls_in_flight() {
         (
             Switch::new(),
             touchy(),
-            LeasedBulkhead::new(2),
+            ExpiringBulkhead::new(2),
             FixedWindow::new(Rate::per_second(9)).block_for(ms(9_000)),
         )
     };
@@ -122,7 +122,7 @@ fn a_restart_keeps_waits_and_switches_but_not_calls_in_flight() {
     assert!(ends(&mut before, 5_000, Outcome::Failure));
     before.3.charge(at(5_000), 9);
     assert_eq!(admitted(&mut before, 5_000, 1), 0);
-    before.0.shed_below(Priority::Normal);
+    before.0.switch_off_below(Priority::Normal);
 
     let mut after = new();
     after.restore(at(10), ms(300), &saved(&before, 5_100)).unwrap();

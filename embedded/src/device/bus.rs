@@ -2,7 +2,7 @@
 
 use core::ops::DerefMut;
 
-use weir_core::{Call, Clock, Instant, Pool, Queued, Rejection};
+use weir_core::{Call, Clock, Instant, Pool, Queued, Refusal};
 
 use crate::{AsyncShared, AsyncSleep, shown_by_name};
 
@@ -25,13 +25,13 @@ pub trait Access {
     fn hold(
         &mut self,
         can_wait: bool,
-    ) -> impl Future<Output = Result<impl DerefMut<Target = Wired<Self::Bus>>, Rejection>>;
+    ) -> impl Future<Output = Result<impl DerefMut<Target = Wired<Self::Bus>>, Refusal>>;
 }
 
 impl<B> Access for Wired<B> {
     type Bus = B;
 
-    async fn hold(&mut self, _: bool) -> Result<impl DerefMut<Target = Self>, Rejection> {
+    async fn hold(&mut self, _: bool) -> Result<impl DerefMut<Target = Self>, Refusal> {
         Ok(self)
     }
 }
@@ -84,8 +84,8 @@ impl<B, const WAITING: usize> SharedBus<B, WAITING> {
 impl<B, const WAITING: usize> Access for &SharedBus<B, WAITING> {
     type Bus = B;
 
-    async fn hold(&mut self, can_wait: bool) -> Result<impl DerefMut<Target = Wired<B>>, Rejection> {
-        if can_wait { self.0.lease(Call::new()).await } else { self.0.try_lease() }
+    async fn hold(&mut self, can_wait: bool) -> Result<impl DerefMut<Target = Wired<B>>, Refusal> {
+        if can_wait { self.0.loan(Call::new()).await } else { self.0.try_loan() }
     }
 }
 

@@ -3,15 +3,16 @@
 use core::fmt;
 
 use embedded_hal::{i2c, spi};
-use weir_core::{Rejection, RunError};
+use weir_core::{Refusal, RunError};
 
 /// Why a guarded transfer failed. It is a [`RunError`] that has the error traits of the buses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum BusError<E> {
-    /// The guard refused it, or a [`SharedBus`](crate::SharedBus) was busy and it could not wait.
-    Refused(Rejection),
+    /// The guard refused it, or a [`SharedBus`](crate::SharedBus) was busy and it could not wait. If that was a
+    /// retry, this has the error of the attempt before.
+    Refused(Refusal, Option<E>),
     /// Its last attempt gave this error.
     Failed(E),
     /// It was cut short at a deadline.
@@ -21,7 +22,7 @@ pub enum BusError<E> {
 impl<E> From<RunError<E>> for BusError<E> {
     fn from(error: RunError<E>) -> Self {
         match error {
-            RunError::Refused(rejection) => Self::Refused(rejection),
+            RunError::Refused(refusal, last_error) => Self::Refused(refusal, last_error),
             RunError::Failed(error) => Self::Failed(error),
             _ => Self::TimedOut,
         }
@@ -31,7 +32,10 @@ impl<E> From<RunError<E>> for BusError<E> {
 impl<E: fmt::Debug> fmt::Display for BusError<E> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Refused(rejection) => rejection.fmt(out),
+            Self::Refused(refusal, None) => refusal.fmt(out),
+            Self::Refused(refusal, Some(error)) => {
+                write!(out, "failed: {error:?}, and the retry was {refusal}")
+            }
             Self::Failed(error) => write!(out, "failed: {error:?}"),
             Self::TimedOut => out.write_str("timed out"),
         }
@@ -55,7 +59,7 @@ impl<E: spi::Error> spi::Error for BusError<E> {
 impl<E: embedded_io::Error> embedded_io::Error for BusError<E> {
     fn kind(&self) -> embedded_io::ErrorKind {
         match self {
-            Self::Refused(_) => embedded_io::ErrorKind::Other,
+            Self::Refused(..) => embedded_io::ErrorKind::Other,
             Self::Failed(error) => error.kind(),
             Self::TimedOut => embedded_io::ErrorKind::TimedOut,
         }

@@ -12,7 +12,28 @@ use super::{Effect, Guarded};
 #[derive(Debug)]
 pub struct OverI2c;
 
-impl<B: ErrorType, G> Guarded<Wired<B>, G, B::Error, OverI2c> {
+/// What [`Guarded::i2c`] gives, for a struct's field or a task's argument. `R` is a
+/// [`RecoveryFn`](crate::RecoveryFn), if it has one.
+///
+/// ```
+/// use embedded_hal::i2c::I2c;
+/// use weir_embedded::{AsyncShared, CountBreaker, Guarded, GuardedI2c, RecoveryFn, Trouble};
+///
+/// type Guard = &'static AsyncShared<CountBreaker<8>>;
+///
+/// struct Thermometer<B: I2c>(GuardedI2c<B, Guard, RecoveryFn<B>>);
+///
+/// fn thermometer<B: I2c>(bus: B, guard: Guard, unstick: fn(&mut B, Trouble)) -> Thermometer<B> {
+///     Thermometer(Guarded::i2c(bus, guard).recover(unstick))
+/// }
+/// ```
+pub type GuardedI2c<B, G, R = ()> = Guarded<Wired<B>, G, <B as ErrorType>::Error, OverI2c, R>;
+
+/// What [`SharedBus::i2c`] gives.
+pub type SharedI2c<'a, B, G, R = (), const WAITING: usize = 8> =
+    Guarded<&'a SharedBus<B, WAITING>, G, <B as ErrorType>::Error, OverI2c, R>;
+
+impl<B: ErrorType, G> GuardedI2c<B, G> {
     /// Guards an I2C bus that one device has to itself.
     pub const fn i2c(bus: B, guard: G) -> Self {
         Self::new(Wired::new(bus), guard, OverI2c)
@@ -21,7 +42,7 @@ impl<B: ErrorType, G> Guarded<Wired<B>, G, B::Error, OverI2c> {
 
 impl<B: ErrorType, const WAITING: usize> SharedBus<B, WAITING> {
     /// One I2C device's way to the bus, through its own guard.
-    pub const fn i2c<G>(&self, guard: G) -> Guarded<&Self, G, B::Error, OverI2c> {
+    pub const fn i2c<G>(&self, guard: G) -> SharedI2c<'_, B, G, (), WAITING> {
         Guarded::new(self, guard, OverI2c)
     }
 }

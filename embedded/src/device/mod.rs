@@ -2,11 +2,11 @@
 
 pub(crate) mod bus;
 pub(crate) mod error;
-mod i2c;
+pub(crate) mod i2c;
 pub(crate) mod recovery;
-mod spi;
+pub(crate) mod spi;
 mod transfer;
-mod writer;
+pub(crate) mod writer;
 
 use weir_core::{Attempt, Call, Duration, Fault, RunError};
 
@@ -27,7 +27,8 @@ use crate::shown_by_name;
 /// [`Shared`](crate::Shared) guard the blocking one. A blocking transfer cannot be cut short: give the breaker a
 /// `slow_call`, and the bus a timeout of its own.
 ///
-/// Each transaction is one call through the guard. Only reads are retried: a transaction that ends in a read, and
+/// Name its type through [`GuardedI2c`](crate::GuardedI2c) and the like. Each transaction is one call
+/// through the guard. Only reads are retried: a transaction that ends in a read, and
 /// writes nothing after its first operation, which names the register.
 ///
 /// ```

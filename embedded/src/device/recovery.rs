@@ -40,6 +40,9 @@ impl<B> Recovery<B> for () {
 #[derive(Debug)]
 pub struct Blocking<F>(pub(super) F);
 
+/// In the name of a guarded bus's type: it was given a function pointer to [`recover`](crate::Guarded::recover) with.
+pub type RecoveryFn<B> = Blocking<fn(&mut B, Trouble)>;
+
 impl<B, F: FnMut(&mut B, Trouble)> Recovery<B> for Blocking<F> {
     async fn recover(&mut self, bus: &mut B, trouble: Trouble) {
         self.0(bus, trouble);

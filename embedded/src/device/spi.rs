@@ -22,7 +22,7 @@ pub struct OverSpi<S>(S);
 #[derive(Debug)]
 pub struct ChipSelect<P, D>(P, D);
 
-impl<D: ErrorType, G> Guarded<Wired<D>, G, D::Error, OverSpi<()>> {
+impl<D: ErrorType, G> GuardedSpi<D, G> {
     /// Guards an SPI device. A timeout drops its transaction, and not every `SpiDevice` then releases its
     /// chip select; [`SharedBus::spi`] does.
     pub const fn spi(device: D, guard: G) -> Self {
@@ -30,8 +30,12 @@ impl<D: ErrorType, G> Guarded<Wired<D>, G, D::Error, OverSpi<()>> {
     }
 }
 
-type OnBus<'a, B, const WAITING: usize, G, S> =
-    Guarded<&'a SharedBus<B, WAITING>, G, <B as ErrorType>::Error, OverSpi<S>>;
+/// What [`Guarded::spi`] gives. `R` is a [`RecoveryFn`](crate::RecoveryFn), if it has one.
+pub type GuardedSpi<D, G, R = ()> = Guarded<Wired<D>, G, <D as ErrorType>::Error, OverSpi<()>, R>;
+
+/// What [`SharedBus::spi`] gives, for a chip select `P` and a delay `D`.
+pub type SharedSpi<'a, B, P, D, G, R = (), const WAITING: usize = 8> =
+    Guarded<&'a SharedBus<B, WAITING>, G, <B as ErrorType>::Error, OverSpi<ChipSelect<P, D>>, R>;
 
 impl<B: ErrorType, const WAITING: usize> SharedBus<B, WAITING> {
     /// One SPI device on the bus, behind its own guard. `delay` serves a transaction's pauses.
@@ -41,7 +45,7 @@ impl<B: ErrorType, const WAITING: usize> SharedBus<B, WAITING> {
         mut chip_select: P,
         delay: D,
         guard: G,
-    ) -> OnBus<'_, B, WAITING, G, ChipSelect<P, D>>
+    ) -> SharedSpi<'_, B, P, D, G, (), WAITING>
     where
         P: OutputPin<Error = Infallible>,
     {

@@ -121,7 +121,7 @@ async fn transfer<W: Waits, A: Access, T, E>(
         };
         running.postpone();
         let Some(held) = within!(waits, running.deadline(), access.hold(W::YIELDS)) else { continue };
-        let wired = &mut *held.map_err(RunError::Refused)?;
+        let wired = &mut *held.map_err(|refusal| RunError::Refused(refusal, None))?;
 
         if in_device || wired.is_suspect {
             let trouble = Trouble { on_bus: wired.is_suspect, in_device };

@@ -23,7 +23,7 @@ impl OverBytes {
     /// Halves the chunk if the guard can never admit this many bytes, and says whether it did.
     fn shrinks<E>(&mut self, result: &Result<usize, RunError<E>>, bytes: &[u8]) -> bool {
         let shrinks = bytes.len() > 1
-            && matches!(result, Err(RunError::Refused(no)) if no.reason() == Reason::TooCostly);
+            && matches!(result, Err(RunError::Refused(no, _)) if no.reason() == Reason::TooCostly);
         if shrinks {
             self.chunk = (bytes.len() / 2) as u16;
         }
@@ -44,7 +44,10 @@ impl<E> Habits<E> {
     }
 }
 
-impl<W: ErrorType, G> Guarded<Wired<W>, G, W::Error, OverBytes> {
+/// What [`Guarded::writer`] gives. `R` is a [`RecoveryFn`](crate::RecoveryFn), if it has one.
+pub type GuardedWriter<W, G, R = ()> = Guarded<Wired<W>, G, <W as ErrorType>::Error, OverBytes, R>;
+
+impl<W: ErrorType, G> GuardedWriter<W, G> {
     /// Guards a writer. Each byte costs 1, and only those that the writer takes are charged.
     ///
     /// A write waits out any refusal that has an end, an open breaker's too; [`calls`](Self::calls) can limit that.

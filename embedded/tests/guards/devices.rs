@@ -105,7 +105,7 @@ mod blocking_code {
         assert!(device.read(1, &mut [0]).is_err());
         assert_eq!(
             device.read(1, &mut [0]),
-            Err(BusError::Refused(Rejection::after(Reason::BreakerOpen, ms(1_000))))
+            Err(BusError::Refused(Refusal::after(Reason::BreakerOpen, ms(1_000)), None))
         );
         guard.clock().advance(ms(1_000));
         assert_eq!(device.read(1, &mut [0]), Ok(()));

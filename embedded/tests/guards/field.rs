@@ -73,8 +73,8 @@ async fn tuning_reaches_timeouts_breakers_and_the_tasks_in_a_queue() {
     assert_eq!(first.deadline(), Instant::from_millis(70));
 
     let (second, ()) =
-        tokio::join!(biased; guard.admit(Call::new()), async { tune(0, Setting::MaxConcurrent(2)) });
-    second.unwrap().record(Outcome::Failure);
+        tokio::join!(biased; guard.acquire(Call::new()), async { tune(0, Setting::MaxConcurrent(2)) });
+    second.unwrap().finish(Outcome::Failure);
     assert_eq!(guard.try_acquire().unwrap_err().retry_after(), Some(ms(90)));
 }
 
@@ -111,10 +111,13 @@ fn airtime_is_bounded_in_a_rolling_hour_on_a_device_that_sleeps_between_frames()
         let radio = blocking(SlidingLog::<16>::new(Rate::per_hour(36_000)));
         let slept = ms((minute - std::mem::replace(&mut slept_at, minute)) * 60_000);
         let restored = radio.with(|log, now| log.restore(now, slept, &page));
-        assert_eq!(restored, if minute == 0 { Err(RestoreError::NotSavedState) } else { Ok(()) });
+        assert_eq!(
+            restored.map(|restored| restored.dropped()),
+            if minute == 0 { Err(RestoreError::NotSavedState) } else { Ok(0) }
+        );
 
         let wanted = if minute == 0 { 1 } else { 99 };
-        let sent = (0..wanted).filter(|_| radio.try_admit(Call::new().cost(2_790)).is_ok()).count();
+        let sent = (0..wanted).filter(|_| radio.try_acquire_with(Call::new().cost(2_790)).is_ok()).count();
         radio.with(|log, now| log.save(now, &mut page)).unwrap();
         sent
     };

@@ -77,7 +77,7 @@ async fn a_breaker_that_opens_during_the_wait_for_the_bus_stops_the_transfer() {
     let mock = Mock::new([Hang]);
     let (bus, guard) = (&SharedBus::<_>::new(mock.clone()), &sensor(retry(1), 10));
     let results = tasks([(); 2].map(|()| async { bus.i2c(guard).read(1, &mut [0]).await })).await;
-    assert!(matches!(results[..], [Err(BusError::TimedOut), Err(BusError::Refused(_))]), "{results:?}");
+    assert!(matches!(results[..], [Err(BusError::TimedOut), Err(BusError::Refused(_, None))]), "{results:?}");
     assert_eq!(mock.history(), ["hang"]);
 }
 
@@ -101,7 +101,7 @@ async fn a_blocking_transfer_that_finds_the_bus_held_is_refused_and_charged_noth
     let write = || embedded_hal::i2c::I2c::write(&mut bus.i2c(&interrupt), 2, &[0]);
     let mut device = bus.i2c(&task);
     let (_, refused) = tokio::join!(biased; device.write(1, &[0]), async { write() });
-    assert_eq!(refused, Err(BusError::Refused(Rejection::new(Reason::BulkheadFull))));
+    assert_eq!(refused, Err(BusError::Refused(Refusal::new(Reason::BulkheadFull), None)));
     assert_eq!(write(), Ok(()));
 }
 

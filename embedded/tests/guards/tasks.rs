@@ -8,8 +8,9 @@ use crate::*;
 #[tokio::test(start_paused = true)]
 async fn delayed_calls_start_evenly_and_each_sleeps_just_once() {
     let guard = &shared(LeakyBucket::new(Rate::per_second(10)).queue(3));
-    let call =
-        |_| polled_at_most(2, async { guard.admit(Call::new()).await.map(|_| guard.clock().millis()).ok() });
+    let call = |_| {
+        polled_at_most(2, async { guard.acquire(Call::new()).await.map(|_| guard.clock().millis()).ok() })
+    };
     assert_eq!(tasks((0..5).map(call)).await, [Some(0), Some(100), Some(200), Some(300), None].map(Some));
 }
 
@@ -17,9 +18,9 @@ async fn delayed_calls_start_evenly_and_each_sleeps_just_once() {
 async fn a_refusal_is_waited_out_only_if_it_ends_in_time() {
     let guard = shared(FixedWindow::new(Rate::per_second(1)));
     assert!(guard.try_acquire().is_ok());
-    assert!(guard.admit(Call::new().wait_up_to(ms(999))).await.is_err());
+    assert!(guard.acquire(Call::new().wait_up_to(ms(999))).await.is_err());
     assert_eq!(guard.clock().millis(), 0);
-    assert!(guard.admit(Call::new().wait_up_to(ms(1_000))).await.is_ok());
+    assert!(guard.acquire(Call::new().wait_up_to(ms(1_000))).await.is_ok());
     assert_eq!(guard.clock().millis(), 1_000);
 }
 
@@ -28,12 +29,12 @@ async fn a_long_queue_is_served_in_order_and_each_waiter_is_woken_only_for_its_t
     let pool = &shared(Queued::<_, 64>::new(Pool::new([Vec::new()])));
     let user = |number| async move {
         // To join, at most once as it becomes first, and for its turn.
-        let mut list = polled_at_most(3, pool.lease(Call::new())).await.unwrap().unwrap();
+        let mut list = polled_at_most(3, pool.loan(Call::new())).await.unwrap().unwrap();
         list.push(number);
         sleep(10).await;
     };
     tasks((0..60).map(user)).await;
-    assert_eq!(*pool.try_lease().unwrap(), Vec::from_iter(0..60));
+    assert_eq!(*pool.try_loan().unwrap(), Vec::from_iter(0..60));
     assert_eq!(pool.clock().millis(), 600);
 }
 
@@ -41,7 +42,7 @@ async fn a_long_queue_is_served_in_order_and_each_waiter_is_woken_only_for_its_t
 async fn a_waiter_that_times_out_does_not_swallow_the_next_free_slot() {
     let guard = &shared(Queued::<_, 2>::new(Bulkhead::new(1)));
     let user = |patience| async move {
-        let permit = guard.admit(Call::new().max_wait(ms(patience))).await.map_err(|no| no.reason());
+        let permit = guard.acquire(Call::new().max_wait(ms(patience))).await.map_err(|no| no.reason());
         let at = guard.clock().millis();
         sleep(20).await;
         (permit.map(drop), at)
@@ -71,7 +72,7 @@ async fn futures_dropped_at_any_point_lose_no_slot_and_no_waiter() {
                 return polled_at_most(polls, guard.run(Call::new(), work)).await.is_some();
             }
             let borrow = async {
-                let _thing = guard.lease(Call::new()).await.unwrap();
+                let _thing = guard.loan(Call::new()).await.unwrap();
                 sleep(below(12)).await;
             };
             polled_at_most(polls, borrow).await.is_some()
@@ -81,7 +82,7 @@ async fn futures_dropped_at_any_point_lose_no_slot_and_no_waiter() {
         }
 
         assert_eq!(guard.with(|queue, _| queue.waiting()), 0, "seed {seed}");
-        let things = (guard.lease(Call::new()).await.unwrap(), guard.lease(Call::new()).await.unwrap());
+        let things = (guard.loan(Call::new()).await.unwrap(), guard.loan(Call::new()).await.unwrap());
         assert_eq!(*things.0 + *things.1, 3, "seed {seed}");
     }
     assert!(dropped > 1_000 && finished > 1_000, "{dropped} were dropped, and {finished} finished");
@@ -103,8 +104,8 @@ fn waiters_on_other_cores_are_never_missed() {
 
     let count = async || {
         for _ in 0..2_000 {
-            let lease = tokio::time::timeout(ms(30_000).into(), GUARD.lease(Call::new())).await;
-            *lease.expect("a task was never woken").unwrap() += 1;
+            let loan = tokio::time::timeout(ms(30_000).into(), GUARD.loan(Call::new())).await;
+            *loan.expect("a task was never woken").unwrap() += 1;
         }
     };
     std::thread::scope(|scope| {
@@ -114,7 +115,7 @@ fn waiters_on_other_cores_are_never_missed() {
             });
         }
     });
-    assert_eq!(*GUARD.try_lease().unwrap(), 8_000);
+    assert_eq!(*GUARD.try_loan().unwrap(), 8_000);
 }
 
 #[tokio::test(start_paused = true)]
@@ -149,7 +150,7 @@ async fn an_ignored_error_and_a_denied_caller_get_no_fallback() {
         guard.run_or(Call::new().key(key), async |_| Err(Fault::ignored("absent")), async |_| Some(7))
     };
     assert_eq!(run(0).await, Err(RunError::Failed("absent")));
-    assert!(matches!(run(1).await, Err(RunError::Refused(no)) if no.reason() == Reason::Denied));
+    assert!(matches!(run(1).await, Err(RunError::Refused(no, None)) if no.reason() == Reason::Denied));
 }
 
 #[tokio::test(start_paused = true)]

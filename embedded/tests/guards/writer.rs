@@ -63,5 +63,8 @@ fn a_write_that_may_not_wait_is_refused_with_its_time() {
     let mut port =
         Guarded::writer(Port { clock: guard.clock(), room: 99, writes: vec![] }, &guard).calls(Call::new());
     assert_eq!(port.write(&[0; 8]), Ok(8));
-    assert_eq!(port.write(&[0; 3]), Err(BusError::Refused(Rejection::after(Reason::RateLimited, ms(30)))));
+    assert_eq!(
+        port.write(&[0; 3]),
+        Err(BusError::Refused(Refusal::after(Reason::RateLimited, ms(30)), None))
+    );
 }

@@ -8,6 +8,7 @@
 use core::hint::black_box;
 
 use weir_core::internal::{Lists, Memory, SharedValues, Swapped, ValueName};
+use weir_core::internal::{Report, Run};
 use weir_core::*;
 
 #[panic_handler]
@@ -59,8 +60,8 @@ fn decide<P: Policy + 'static>() {
     run.cancel(guard, any(), any());
 
     let shared: &Shared<P, &CounterClock, fn(Event)> = any();
-    if let Ok(permit) = shared.try_admit(any()) {
-        permit.record(any::<Outcome>());
+    if let Ok(permit) = shared.try_acquire_with(any()) {
+        permit.finish(any::<Outcome>());
     }
 }
 
@@ -136,9 +137,9 @@ extern "C" fn _start() {
         FixedWindow,
         SlidingWindow<10>,
         SlidingLog<8>,
-        LeasedBulkhead
+        ExpiringBulkhead
     );
-    decide_and_persist::<Overridden<Keyed<TokenBucket, 8>, TokenBucket, 2>>();
+    decide_and_persist::<Overrides<Keyed<TokenBucket, 8>, TokenBucket, 2>>();
     decide_and_persist::<Measured<Queued<(Pool<u32, 2>, CountBreaker<20, 2>, Bulkhead, Retry, Timeout), 4>>>(
     );
     decide_and_persist::<(AccessList, Switch, SystemProtection<2>, DryRun<TimeBreaker>)>();
@@ -146,7 +147,7 @@ extern "C" fn _start() {
     decide::<Engine<Borrowed, Swapped<Borrowed>>>();
 
     _ = black_box(any::<&AtomicTokenBucket>().try_acquire(any(), any()));
-    _ = black_box(any::<&Shared<Pool<u32, 2>, &ManualClock>>().try_lease().map(|lease| *lease));
+    _ = black_box(any::<&Shared<Pool<u32, 2>, &ManualClock>>().try_loan().map(|loan| *loan));
     any::<&mut TimeBreaker>().reconfigure(any(), any());
     any::<&mut SystemProtection<2>>().set_gauge(any(), any(), any());
 

@@ -26,7 +26,7 @@ pub fn run(path: Path) {
     if let Some(race) = Race::picked("count-window breaker, unshared", path) {
         let guard = Local::<_, StdClock>::new(breaker.clone());
         let weir = &mut contender(path, |result| {
-            black_box(&guard).try_acquire().map(|permit| permit.record(&result)).is_ok()
+            black_box(&guard).try_acquire().map(|permit| permit.finish(&result)).is_ok()
         });
         let recloser = Recloser::custom().closed_len(100).open_wait(HOUR.into()).build();
         race.run(
@@ -38,9 +38,9 @@ pub fn run(path: Path) {
     }
 
     if let Some(race) = Race::picked("count-window breaker, shared", path) {
-        let guard = Threaded::<_>::new(breaker);
+        let guard = Threaded::new(breaker);
         let weir = &mut contender(path, |result| {
-            black_box(&guard).try_acquire().map(|permit| permit.record(&result)).is_ok()
+            black_box(&guard).try_acquire().map(|permit| permit.finish(&result)).is_ok()
         });
         // Its default policy, but staying open for as long as Weir does. It has no count window.
         let stay_open = || backoff::constant(HOUR.into());

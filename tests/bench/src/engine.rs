@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use sentinel_core::{EntryBuilder, circuitbreaker, flow};
 use weir_core::{Call, Outcome, Threaded};
-use weir_rules::{Host, Rules};
+use weir_rules::{Host, RuleFile};
 
 use crate::race::{Path, Race, repeat};
 
@@ -17,15 +17,18 @@ pub fn run(path: Path) {
 
     let limit = format!(r#"{{"algorithm": "sliding_window", "rate": "{count}/{seconds}s", "buckets": 2}}"#);
     let breaker = r#"{"window": "1s", "buckets": 1, "failure_rate": 0.5}"#;
-    let rules = Rules::from_json(&format!(
+    let rules = RuleFile::from_json(&format!(
         r#"{{"resources": {{"{name}": {{"limits": [{limit}], "breaker": {breaker}}}}}}}"#
     ))
     .unwrap();
     let engine = rules.engine(&Host::new(1));
     let resource = engine.resource(name).unwrap();
-    let engine = Threaded::<_>::new(engine);
+    let engine = Threaded::new(engine);
     let weir = &mut repeat(|| {
-        engine.try_admit(Call::to(black_box(resource))).map(|permit| permit.record(Outcome::Success)).is_ok()
+        engine
+            .try_acquire_with(Call::to(black_box(resource)))
+            .map(|permit| permit.finish(Outcome::Success))
+            .is_ok()
     });
 
     // Sentinel is not initialised, so it runs no logger and no collectors in the background.

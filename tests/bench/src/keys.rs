@@ -22,7 +22,7 @@ pub fn run(path: Path) {
         let (rate, burst, quota) = limit(path);
         let table = Threaded::with_clock(HeapKeyed::new(TokenBucket::new(rate, burst), keys), Quanta::new());
         let governor = RateLimiter::keyed(quota);
-        let weir = &mut over_keys(keys.into(), |key| table.try_admit(Call::new().key(key)).is_ok());
+        let weir = &mut over_keys(keys.into(), |key| table.try_acquire_with(Call::new().key(key)).is_ok());
         race.run(
             weir,
             "governor",

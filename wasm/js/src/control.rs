@@ -1,7 +1,7 @@
 //! Switches, gauges, statistics and events.
 
 use wasm_bindgen::prelude::wasm_bindgen;
-use weir_core::{Change, Event, Policy, ResourceId};
+use weir_core::{Change, Event, Force, Policy, ResourceId};
 use weir_rules::quoted;
 use weir_rules::{gauge_reading, suggestion};
 
@@ -54,14 +54,15 @@ impl Native {
     pub fn switch(&mut self, now: f64, resource: Option<String>, floor: usize) -> Result<(), String> {
         let resource = resource.map(|name| self.resource(&name)).transpose()?;
         self.engine.switch(instant(now), resource, |switch| match PRIORITIES.get(floor) {
-            Some(priority) => switch.shed_below(*priority),
+            Some(priority) => switch.switch_off_below(*priority),
             None => switch.switch_off(),
         });
         Ok(())
     }
 
-    pub fn force_breaker(&mut self, now: f64, resource: &str, open: Option<bool>) -> Result<(), String> {
-        let is_there = self.engine.force_breaker(instant(now), self.resource(resource)?, open);
+    pub fn force_breaker(&mut self, now: f64, resource: &str, position: usize) -> Result<(), String> {
+        let force = [Force::Open, Force::Closed].get(position).copied().unwrap_or(Force::Auto);
+        let is_there = self.engine.force_breaker(instant(now), self.resource(resource)?, force);
         if is_there {
             Ok(())
         } else {

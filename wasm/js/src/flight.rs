@@ -1,8 +1,8 @@
 //! The calls in flight. Each is a [`Run`] that JavaScript knows by number, and whose steps it performs.
 
 use wasm_bindgen::prelude::wasm_bindgen;
-use weir_core::internal::{Claim, Holding, Memory, Quota};
-use weir_core::{Call, Cause, Duration, Fault, Guard, Instant, Notice, Policy, Report, Run, Step, Waiter};
+use weir_core::internal::{Cause, Claim, Holding, Memory, Notice, Quota, Report, Run, Step, Waiter};
+use weir_core::{Call, Duration, Fault, Guard, Instant, Policy};
 use weir_rules::Heap;
 use weir_rules::http::Exchange;
 
@@ -93,7 +93,7 @@ impl Native {
     #[inline(never)]
     fn fly_through(&mut self, number: usize, action: &mut Action<'_>) -> Option<()> {
         let flight = self.flights.all.get_mut(number)?;
-        let keys = flight.exchange.as_ref().map(|exchange| exchange.keys(&self.rules));
+        let keys = flight.exchange.as_ref().map(Exchange::keys);
         let call = match flight.exchange.as_ref().zip(keys.as_ref()) {
             Some((exchange, keys)) => exchange.call(flight.call, keys),
             None => keyed(flight.call, flight.has_key.then_some(&flight.key)),
@@ -137,8 +137,8 @@ impl Native {
         });
         if let Some(flight) = self.flights.get(number) {
             flight.call = call.waiter(Waiter::new(number as u64, instant(now)));
-            (flight.run, flight.renews_slots, flight.has_key, flight.exchange) =
-                (run, renews_slots, key >= 0, exchange);
+            (flight.run, flight.renews_slots, flight.has_key) = (run, renews_slots, key >= 0);
+            (flight.exchange, flight.quota) = (exchange, None);
             if flight.has_key {
                 with_key(key, |key| key.unwrap_or_default().clone_into(&mut flight.key));
             }

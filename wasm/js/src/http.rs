@@ -1,6 +1,7 @@
 //! Requests, for the middleware.
 
 use wasm_bindgen::prelude::wasm_bindgen;
+use weir_core::internal::Cause;
 use weir_core::{Call, Outcome};
 use weir_rules::KeyPart;
 use weir_rules::http::{Exchange, Headers, Request};
@@ -80,7 +81,7 @@ impl Native {
     /// Weir's own response to a request that was refused, failed or timed out. A fallback is counted.
     pub fn reply(&mut self, now: f64, number: usize, has_timed_out: bool) -> Option<String> {
         let flight = self.flights.get(number)?;
-        let cause = if has_timed_out { weir_core::Cause::TimedOut } else { flight.cause };
+        let cause = if has_timed_out { Cause::TimedOut } else { flight.cause };
         let reply = flight.exchange.as_ref()?.reply(cause, flight.quota);
         if reply.is_fallback {
             self.count_fallback(now, number, cause);

@@ -20,7 +20,7 @@ use std::rc::Rc;
 use wasm_bindgen::prelude::wasm_bindgen;
 use weir_core::internal::saved_at;
 use weir_core::{Call, Duration, Event, Persist, ResourceId};
-use weir_rules::{Engine, Host, Problem, Rules};
+use weir_rules::{Engine, Host, Problem, RuleFile};
 
 use crate::convert::instant;
 use crate::flight::Flights;
@@ -51,7 +51,7 @@ impl Handle {
 /// An engine, and the calls in it.
 #[wasm_bindgen]
 pub struct Native {
-    rules: Rc<Rules>,
+    rules: Rc<RuleFile>,
     host: Host,
     has_fleet: bool,
     engine: Engine,
@@ -75,9 +75,9 @@ fn ensure_room(bytes: u64) -> Result<(), String> {
     if has_room { Ok(()) } else { Err(fault(false, "", "WebAssembly has no memory left for this")) }
 }
 
-fn read_rules(tape: &Tape, has_fleet: bool) -> Result<Rc<Rules>, String> {
+fn read_rules(tape: &Tape, has_fleet: bool) -> Result<Rc<RuleFile>, String> {
     let describe = |problem: Problem| fault(problem.is_wrong_kind(), problem.path(), problem.message());
-    let rules = Rules::from_parser(tape, |_| String::new()).map_err(describe)?;
+    let rules = RuleFile::from_parser(tape, |_| String::new()).map_err(describe)?;
     if let Some(path) = rules.first_cluster_limit().filter(|_| !has_fleet) {
         return Err(fault(false, path, "a cluster limit needs the `fleet` option"));
     }
@@ -131,17 +131,19 @@ impl Native {
     }
 
     pub fn save(&self, now: f64) -> Result<Vec<u8>, String> {
-        ensure_room(self.engine.saved_len() as u64)?;
-        let mut bytes = vec![0; self.engine.saved_len()];
+        let length = self.engine.saved_len();
+        ensure_room(length as u64)?;
+        let mut bytes = vec![0; length];
         _ = self.engine.save(instant(now), &mut bytes);
         Ok(bytes)
     }
 
     /// The clock is Unix time, so the bytes themselves say how long ago they were saved.
-    pub fn restore(&mut self, now: f64, bytes: &[u8]) -> Result<(), String> {
+    pub fn restore(&mut self, now: f64, bytes: &[u8]) -> Result<usize, String> {
         let elapsed = instant(now) - saved_at(bytes).unwrap_or_default();
         self.engine
             .restore(instant(now), elapsed, bytes)
+            .map(|restored| restored.dropped())
             .map_err(|error| fault(false, "state", &error.to_string()))
     }
 }

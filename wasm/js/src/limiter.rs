@@ -1,7 +1,7 @@
 //! The synchronous calls of a limiter on its own, whose rules are one resource with one limit.
 
 use wasm_bindgen::prelude::wasm_bindgen;
-use weir_core::{Call, Duration, Guard, Key, Reason, Rejection};
+use weir_core::{Call, Duration, Guard, Key, Reason, Refusal};
 
 use crate::Native;
 use crate::convert::{instant, keyed, millis, weighed, with_key};
@@ -22,7 +22,7 @@ impl Native {
     }
 
     #[inline(never)]
-    fn admit_now(&mut self, now: f64, key: i32, cost: u32, priority: i32) -> Result<(), Rejection> {
+    fn admit_now(&mut self, now: f64, key: i32, cost: u32, priority: i32) -> Result<(), Refusal> {
         let call = weighed(self.only_call(), cost, priority).max_wait(Duration::ZERO);
         let mut claim = weir_core::internal::Claim::EMPTY;
         with_key(key, |key| self.engine.holding(&mut claim).admit(instant(now), &keyed(call, key)).map(drop))
@@ -35,9 +35,9 @@ impl Native {
     pub fn decide(&mut self, now: f64, key: i32, cost: u32, priority: i32) -> Vec<f64> {
         let verdict = self.admit_now(now, key, cost, priority);
         let mut figures = self.usage(now, key);
-        if let Err(rejection) = verdict {
-            figures.push(f64::from(rejection.reason() as u8));
-            figures.extend(rejection.retry_after().map(millis));
+        if let Err(refusal) = verdict {
+            figures.push(f64::from(refusal.reason() as u8));
+            figures.extend(refusal.retry_after().map(millis));
         }
         figures
     }

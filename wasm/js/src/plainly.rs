@@ -1,8 +1,8 @@
 //! Calls through a guard that is a closed breaker and nothing else. One that succeeds needs no flight.
 
 use wasm_bindgen::prelude::wasm_bindgen;
-use weir_core::internal::Claim;
-use weir_core::{Call, Run};
+use weir_core::Call;
+use weir_core::internal::{Claim, Run};
 
 use crate::Native;
 use crate::convert::instant;

@@ -4,8 +4,8 @@ import type { RunOptions } from "./types.js";
 
 export const PRIORITIES = ["low", "normal", "critical"];
 export const CALL_OPTIONS = ["key", "cost", "priority"];
-export const WAIT_OPTIONS = [...CALL_OPTIONS, "signal", "max_wait"];
-export const RUN_OPTIONS = [...WAIT_OPTIONS, "wait_up_to"];
+export const WAIT_OPTIONS = [...CALL_OPTIONS, "signal", "wait_up_to"];
+export const RUN_OPTIONS = [...WAIT_OPTIONS, "max_wait"];
 
 /** One call's options, checked, in the form that wasm takes. */
 export interface Call {

@@ -1,9 +1,9 @@
 import { checkCount, checkType } from "./check.js";
 import { type Clock, systemClock } from "./clock.js";
 import type { Fleet } from "./fleet/index.js";
-import { checked, make_room, Native } from "./native.js";
+import { checked, make_room, Native, parseDuration } from "./native.js";
 import { type Tape, tapeOf, tapeOfJson } from "./tape.js";
-import type { Change, RulesOptions } from "./types.js";
+import type { Change, Restored, RulesOptions } from "./types.js";
 
 function randomSeed(): bigint {
   const halves = new Uint32Array(2);
@@ -21,6 +21,8 @@ export class Engine {
   readonly native: Native;
   readonly clock: Clock;
   readonly fleet: Fleet | undefined;
+  /** For the entry points that are bundled without wasm. */
+  readonly parseDuration = parseDuration;
   #waiters: Map<number, () => void> | undefined;
   #listeners: Set<(change: Change) => void> | undefined;
 
@@ -58,11 +60,11 @@ export class Engine {
     return this.control((native, now) => native.save(now));
   }
 
-  restore(state: Uint8Array): void {
+  restore(state: Uint8Array): Restored {
     if (!ArrayBuffer.isView(state)) throw new TypeError("state: expected a Uint8Array");
-    this.control((native, now) => {
+    return this.control((native, now) => {
       make_room(state.byteLength);
-      native.restore(now, new Uint8Array(state.buffer, state.byteOffset, state.byteLength));
+      return { dropped: native.restore(now, new Uint8Array(state.buffer, state.byteOffset, state.byteLength)) };
     });
   }
 

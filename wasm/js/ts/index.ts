@@ -18,6 +18,7 @@ export type {
   HostOptions,
   Outcome,
   Priority,
+  Restored,
   RulesOptions,
   RunOptions,
   Stats,

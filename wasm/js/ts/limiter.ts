@@ -6,7 +6,7 @@ import { Engine } from "./engine.js";
 import type { Reason } from "./errors.js";
 import { Ending, Flight, Next } from "./flight.js";
 import { type Native, reasonAt, spend, writeKey } from "./native.js";
-import type { CallOptions, HostOptions, WaitOptions } from "./types.js";
+import type { CallOptions, HostOptions, Restored, WaitOptions } from "./types.js";
 
 /** A limit's settings, as in a rule file. Give `key: "key"` for an allowance for each key. */
 export interface LimiterSettings
@@ -100,7 +100,7 @@ export class Limiter {
 
   /**
    * Waits until the call is admitted. It rejects with a `RefusedError`, at once, if that would take longer than the
-   * call's `max_wait`, or than the limiter's own `max_wait` or `queue` allows.
+   * call's `wait_up_to`, or than the limiter's own `max_wait` or `queue` allows.
    */
   async acquire(call?: string | number | WaitOptions): Promise<void> {
     const waitsOutRefusals = !CAN_DELAY.includes(this.#algorithm);
@@ -135,8 +135,8 @@ export class Limiter {
   }
 
   /** Takes up saved state, allowing for the time since. Damaged bytes throw, and change nothing. */
-  restore(state: Uint8Array): void {
-    this.#engine.restore(state);
+  restore(state: Uint8Array): Restored {
+    return this.#engine.restore(state);
   }
 }
 

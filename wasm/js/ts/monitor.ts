@@ -2,23 +2,24 @@
 
 import { totalmem } from "node:os";
 import { monitorEventLoopDelay } from "node:perf_hooks";
-import { checkCount, checkNames, checkType } from "./check.js";
+import { checkNames, checkType } from "./check.js";
 import type { Rules } from "./rules.js";
 
 const RESOLUTION_MS = 10;
 
 /**
- * Feeds three of `system.gauges`, every `interval_ms` (500). It does not keep the process open, and returns a
+ * Feeds three of `system.gauges`, every `interval` ("500ms"). It does not keep the process open, and returns a
  * function that stops it.
  *
  * - `event_loop_delay_ms`: the 99th percentile of how late timers ran
  * - `cpu`: the share of one core that the process used
  * - `memory`: its resident size, as a share of the container's limit or else of the machine's memory
  */
-export function monitor(rules: Rules, options: { interval_ms?: number } = {}): () => void {
+export function monitor(rules: Rules, options: { interval?: string } = {}): () => void {
   checkType("rules.setGauge", rules?.setGauge, "function");
-  checkNames(options, ["interval_ms"]);
-  const interval = Math.min(checkCount("interval_ms", options.interval_ms ?? 500, 1), 2 ** 31 - 1);
+  checkNames(options, ["interval"]);
+  const interval = rules.engine.parseDuration("interval", options.interval ?? "500ms");
+  if (interval < 1 || interval > 86_400_000) throw new RangeError("interval: expected from 1ms to 1d");
   const memory = Math.min(process.constrainedMemory() || Infinity, totalmem());
   const delays = monitorEventLoopDelay({ resolution: RESOLUTION_MS });
   let since = { time: performance.now(), cpu: process.cpuUsage() };

@@ -3,11 +3,11 @@ import { checkChoice } from "./check.js";
 import { Ending, type Flight } from "./flight.js";
 import type { Outcome } from "./types.js";
 
-/** An admitted call whose work does not fit in one function. It holds its slots until it is released. */
+/** An admitted call whose work does not fit in one function. It holds its slots until it is finished. */
 export class Permit {
   readonly #flight: Flight;
   readonly #attempt: Attempt;
-  /** Gives the call's real cost, once, before or after `release`. The excess is debt, and a shortfall is refunded. */
+  /** Gives the call's real cost, once, before or after `finish`. The excess is debt, and a shortfall is refunded. */
   readonly settle: (cost: number) => void;
 
   /** @internal */
@@ -27,7 +27,7 @@ export class Permit {
   }
 
   /** Reports how the call ended, and frees its slots. Only the first time counts. */
-  release(outcome: Outcome = "success"): void {
+  finish(outcome: Outcome): void {
     this.#flight.end(checkChoice("outcome", outcome, ["success", "failure", "ignored"]));
   }
 }

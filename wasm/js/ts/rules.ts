@@ -4,9 +4,9 @@ import { checkChoice, checkNames, checkObject, checkType } from "./check.js";
 import { Engine } from "./engine.js";
 import { Guard, HOOKS, type Hooks } from "./guard.js";
 import { prometheusText, readStats } from "./stats.js";
-import type { Change, Priority, RulesOptions, Stats } from "./types.js";
+import type { Change, Priority, Restored, RulesOptions, Stats } from "./types.js";
 
-/** A rule file at work. Where a method's `resource` is optional, leaving it out means all of them. */
+/** A rule file at work. Where a method's `resource` is optional, leaving it out means the switch over all. */
 export class Rules {
   /** @internal */
   readonly engine: Engine;
@@ -32,8 +32,8 @@ export class Rules {
   }
 
   /** Takes up saved state, allowing for the time since. Damaged bytes throw, and change nothing. */
-  restore(state: Uint8Array): void {
-    this.engine.restore(state);
+  restore(state: Uint8Array): Restored {
+    return this.engine.restore(state);
   }
 
   /** Refuses every call. */
@@ -41,13 +41,13 @@ export class Rules {
     this.#moveSwitch(resource, PRIORITIES.length);
   }
 
-  /** Undoes `switchOff` or `shedBelow`. */
+  /** Undoes `switchOff` or `switchOffBelow`. */
   switchOn(resource?: string): void {
     this.#moveSwitch(resource, 0);
   }
 
   /** Refuses the calls below this priority. */
-  shedBelow(priority: Priority, resource?: string): void {
+  switchOffBelow(priority: Priority, resource?: string): void {
     this.#moveSwitch(resource, checkChoice("priority", priority, PRIORITIES));
   }
 
@@ -59,8 +59,8 @@ export class Rules {
   /** Holds a breaker open or closed, or with "auto" lets it decide again. */
   forceBreaker(resource: string, state: "open" | "closed" | "auto"): void {
     checkType("resource", resource, "string");
-    const isOpen = [true, false][checkChoice("state", state, ["open", "closed", "auto"])];
-    this.engine.control((native, now) => native.force_breaker(now, resource, isOpen));
+    const position = checkChoice("state", state, ["open", "closed", "auto"]);
+    this.engine.control((native, now) => native.force_breaker(now, resource, position));
   }
 
   /** Gives a reading to one of `system.gauges`. Returns whether the rules have that gauge. */

@@ -36,13 +36,19 @@ export interface CallOptions {
 export interface WaitOptions extends CallOptions {
   /** Gives up, at any stage, and frees what the call holds. */
   signal?: AbortSignal | undefined;
-  /** Refuses the call where it would be delayed or queued for longer than this, such as "500ms". */
-  max_wait?: string | undefined;
+  /** Waits out delays, queues and any refusal whose end is known, for up to this long, such as "500ms". */
+  wait_up_to?: string | undefined;
 }
 
 export interface RunOptions extends WaitOptions {
-  /** Like `max_wait`, but also waits out any refusal that ends within this time. */
-  wait_up_to?: string | undefined;
+  /** Refuses the call where the rules would delay or queue it for longer than this. It waits out no refusal. */
+  max_wait?: string | undefined;
+}
+
+/** What became of saved state. */
+export interface Restored {
+  /** How many of the saved policies are no longer there. If the rules are the same, and this is not 0, the bytes were another's. */
+  dropped: number;
 }
 
 /** A change of state. Later releases may add types. */

@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::rc::Rc;
 
-use weir_core::internal::{Swapped, identify};
-use weir_core::{Call, Change, Duration, Instant, Policy, ResourceId, Waiter};
+use weir_core::internal::{Swapped, Waiter, identify};
+use weir_core::{Call, Change, Duration, Instant, Policy, ResourceId};
 use weir_rules::http::Exchange;
-use weir_rules::{Heap, Host, Rules};
+use weir_rules::{Heap, Host, RuleFile};
 
 use crate::fleet::{Fleet, News};
 use crate::loading::read_rules;
@@ -29,7 +29,7 @@ const QUEUE_TICK: Duration = Duration::from_millis(1);
 pub struct Filter<P: Proxy> {
     proxy: P,
     shared: Shared<P>,
-    rules: Rc<Rules>,
+    rules: Rc<RuleFile>,
     candidate: Candidate,
     /// Made for the first request, since rules that are only configured must leave no trace.
     engine: Option<Engine<P>>,
@@ -140,8 +140,8 @@ impl<P: Proxy> Filter<P> {
             );
         }
         let Some(engine) = &self.engine else {
-            let contended = weir_core::Rejection::new(weir_core::Reason::Contended);
-            self.proxy.reply(id, &exchange.reply(weir_core::Cause::Refused(contended), None));
+            let contended = weir_core::Refusal::new(weir_core::Reason::Contended);
+            self.proxy.reply(id, &exchange.reply(weir_core::internal::Cause::Refused(contended), None));
             return false;
         };
 
@@ -189,7 +189,7 @@ impl<P: Proxy> Filter<P> {
         let (was_due, was_queued) = (stream.due, stream.is_queued());
         let now = now.max(engine.latest());
         let fleet = self.fleet.as_mut();
-        let result = action(stream, &mut Step { proxy: &self.proxy, engine, fleet, rules: &self.rules, now });
+        let result = action(stream, &mut Step { proxy: &self.proxy, engine, fleet, now });
 
         if stream.due != was_due {
             self.agenda.remove(&(was_due, id));

@@ -1,14 +1,14 @@
 //! Reading rules, and reporting what the filter cannot honour in them.
 
-use weir_rules::{Feature, Rules};
+use weir_rules::{Feature, RuleFile};
 
 use crate::Proxy;
 
 /// `has_server` says whether earlier rules named one.
-pub fn read_rules(proxy: &impl Proxy, text: &[u8], has_server: bool) -> Result<Rules, String> {
+pub fn read_rules(proxy: &impl Proxy, text: &[u8], has_server: bool) -> Result<RuleFile, String> {
     let text = str::from_utf8(text)
         .map_err(|_| "the configuration must be JSON text, in a google.protobuf.StringValue")?;
-    let rules = Rules::from_json(text).map_err(|problem| problem.to_string())?;
+    let rules = RuleFile::from_json(text).map_err(|problem| problem.to_string())?;
     for (feature, why) in [
         (Feature::Retry, "retries are the router's: set the route's retry_policy"),
         (Feature::Gauges, "the filter has no readings to feed a gauge"),

@@ -1,10 +1,7 @@
 //! One request's passage: admission, the response's headers, its end, and the stream's.
 
-use weir_core::internal::{Claim, Quota};
-use weir_core::{
-    Admission, Call, Cause, Duration, Guard, Instant, Notice, Outcome, Policy, Progress, Ticket, Waiter,
-};
-use weir_rules::Rules;
+use weir_core::internal::{Admission, Cause, Claim, Notice, Progress, Quota, Waiter};
+use weir_core::{Call, Duration, Guard, Instant, Outcome, Policy, Ticket};
 use weir_rules::http::Exchange;
 
 use crate::filter::{Engine, LEASE};
@@ -27,7 +24,6 @@ pub struct Step<'a, P: Proxy> {
     pub proxy: &'a P,
     pub engine: &'a mut Engine<P>,
     pub fleet: Option<&'a mut Fleet>,
-    pub rules: &'a Rules,
     pub now: Instant,
 }
 
@@ -75,7 +71,7 @@ impl Stream {
     /// Asks for admission, and answers a refusal. Returns whether the request may go on.
     pub fn admit<P: Proxy>(&mut self, step: &mut Step<'_, P>) -> bool {
         let Stage::Admitting(admission) = &mut self.stage else { return false };
-        let keys = self.exchange.keys(step.rules);
+        let keys = self.exchange.keys();
         let mut guard = step.engine.holding(&mut self.claim);
         let call = self.exchange.call(self.call, &keys);
         let progress = admission.poll(&mut guard, step.now, &call);
@@ -96,9 +92,9 @@ impl Stream {
                 self.plan_wake(step.now);
                 return true;
             }
-            Progress::Ready(Err(rejection)) => {
+            Progress::Ready(Err(refusal)) => {
                 (self.stage, self.due) = (Stage::Over, Instant::MAX);
-                self.reply(step, Cause::Refused(rejection));
+                self.reply(step, Cause::Refused(refusal));
             }
         }
         false

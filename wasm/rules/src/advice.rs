@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use weir_core::Duration;
 
 use crate::error::{At, Problem};
-use crate::file::{DEFAULT_WINDOW, LimitMode, LimitSection, ResourceSection, RuleFile};
+use crate::file::{DEFAULT_WINDOW, Document, LimitMode, LimitSection, ResourceSection};
 use crate::key::{KeyPart, KeySource};
 use crate::values::LimitUse;
 
@@ -48,7 +48,7 @@ impl LimitSection {
     }
 }
 
-impl RuleFile {
+impl Document {
     pub fn limit<'a>(&'a self, used: &'a LimitUse) -> Option<&'a LimitSection> {
         match used {
             LimitUse::Named(name) => self.limits.named(name),

@@ -8,7 +8,7 @@ use weir_core::{Duration, Priority, Stats};
 
 use crate::error::{At, Problem, suggestion};
 use crate::file::{
-    AccessSection, BulkheadSection, LimitMode, LimitSection, ResourceSection, RuleFile, SystemSection,
+    AccessSection, BulkheadSection, Document, LimitMode, LimitSection, ResourceSection, SystemSection,
 };
 use crate::http::reply::Policy;
 use crate::http::route::Router;
@@ -33,18 +33,18 @@ impl Lists for Heap {
 
 pub(crate) struct Compiled {
     pub plan: Plan<Heap>,
-    pub key_sources: Vec<KeySource>,
+    pub key_sources: Vec<(u64, KeySource)>,
     pub index: Index,
     pub first_cluster_limit: Option<String>,
 }
 
 struct Compiler<'a> {
-    file: &'a RuleFile,
+    file: &'a Document,
     host: &'a Host,
     limits: Vec<Limit<Heap>>,
     /// Sorted by name.
     named_limits: Vec<&'a (String, LimitSection)>,
-    key_sources: Vec<KeySource>,
+    key_sources: Vec<(u64, KeySource)>,
     index: Index,
     first_cluster_limit: Option<String>,
     /// That of the resource being compiled.
@@ -53,7 +53,7 @@ struct Compiler<'a> {
     largest: (String, u64),
 }
 
-pub(crate) fn compile(file: &RuleFile, host: &Host) -> Result<Compiled, Problem> {
+pub(crate) fn compile(file: &Document, host: &Host) -> Result<Compiled, Problem> {
     let mut compiler = Compiler {
         file,
         host,
@@ -91,7 +91,7 @@ pub(crate) fn compile(file: &RuleFile, host: &Host) -> Result<Compiled, Problem>
     let section = file.system.as_ref().unwrap_or(&no_system);
     let system = System {
         site: Site::new(0),
-        floor: section.shed_below.unwrap_or(Priority::Low),
+        floor: section.switch_off_below.unwrap_or(Priority::Low),
         rule: section.rule(at, host)?,
         gauges: section.gauges(at)?,
     };
@@ -116,20 +116,19 @@ pub(crate) fn compile(file: &RuleFile, host: &Host) -> Result<Compiled, Problem>
 }
 
 impl Compiler<'_> {
-    /// Finds or adds a key source, and notes that the current resource uses it.
-    fn key_index(&mut self, at: At<'_>, source: &KeySource, missing: MissingKey) -> Result<usize, Problem> {
+    /// Finds or adds a key source, and notes that the current resource uses it. Returns the identity of its name.
+    fn key_name(&mut self, at: At<'_>, source: &KeySource) -> Result<u64, Problem> {
         at.require((1..=8).contains(&source.parts().len()), "key", "a key has from 1 to 8 parts")?;
-        let mut source = source.clone();
-        source.needs_every_part = missing != MissingKey::Share && source.parts().len() > 1;
-        let index = self.key_sources.iter().position(|known| *known == source).unwrap_or_else(|| {
-            self.key_sources.push(source);
+        let name = identify(0, source.to_string().as_bytes());
+        let index = self.key_sources.iter().position(|(known, _)| *known == name).unwrap_or_else(|| {
+            self.key_sources.push((name, source.clone()));
             self.key_sources.len() - 1
         });
         if index == MAX_KEY_SOURCES {
             return Err(at.fault("key", &format!("a file can use at most {MAX_KEY_SOURCES} different keys")));
         }
         self.endpoint.key_sources |= 1 << index;
-        Ok(index)
+        Ok(name)
     }
 
     fn listed_key(
@@ -154,10 +153,7 @@ impl Compiler<'_> {
         key: Option<&KeySource>,
         (keys, missing_key): (Option<u32>, MissingKey),
     ) -> Result<Limit<Heap>, Problem> {
-        let key = key
-            .map(|source| self.key_index(at, source, missing_key))
-            .transpose()?
-            .zip(max_keys(at, key, keys)?);
+        let key = key.map(|source| self.key_name(at, source)).transpose()?.zip(max_keys(at, key, keys)?);
         at.require(
             key.is_some() || missing_key == MissingKey::Share,
             "missing_key",
@@ -250,7 +246,7 @@ impl Compiler<'_> {
                 }
             };
             if let Some(source) = &section.key {
-                self.key_index(at, source, section.missing_key)?;
+                self.key_name(at, source)?;
             }
             self.endpoint.refunds.extend(section.refund_on.iter().map(|status| (*status, index)));
             ids.push(id);
@@ -288,11 +284,7 @@ impl Compiler<'_> {
             keys.push(self.listed_key(at, field, &section.key, name)?);
         }
         sort(&mut keys, Vec::clone);
-        Ok(Access {
-            key: self.key_index(at, &section.key, MissingKey::Share)?,
-            allows: section.allow.is_some(),
-            keys,
-        })
+        Ok(Access { key: self.key_name(at, &section.key)?, allows: section.allow.is_some(), keys })
     }
 
     fn resource(&mut self, name: &str, section: &ResourceSection) -> Result<Resource<Heap>, Problem> {

@@ -9,7 +9,7 @@ use crate::error::At;
 use crate::file::*;
 use crate::values::LimitUse;
 
-pub(crate) struct Explanation<'a>(pub &'a RuleFile);
+pub(crate) struct Explanation<'a>(pub &'a Document);
 
 /// Writes its text only if the setting is given, with the setting's value under the name before `in`.
 macro_rules! given {
@@ -263,7 +263,7 @@ impl Display for RetrySection {
 
 impl Display for SystemSection {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        given!(out, floor in self.shed_below, "  Switches off every call below {} priority.\n", floor.name());
+        given!(out, floor in self.switch_off_below, "  Switches off every call below {} priority.\n", floor.name());
         given!(out, calls in self.max_concurrent, "  Refuses all but critical calls while {calls} are in flight.\n");
         given!(out, rate in self.max_rate, "  Refuses all but critical calls above {rate}.\n");
         given!(out, latency in self.max_latency, "  Sheds low calls, then normal ones, while mean latency is above {latency}.\n");

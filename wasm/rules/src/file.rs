@@ -58,7 +58,7 @@ words!(MissingKey { Share = "share", Skip = "skip", Refuse = "refuse", });
 
 sections! {
     /// A Weir rule file.
-    pub(crate) RuleFile {
+    pub(crate) Document {
         /// Lets an editor find this schema. Weir ignores it.
         _schema = "$schema": Option<String>,
         /// The file's format version: 1.
@@ -302,7 +302,7 @@ sections! {
         /// Sheds while a reading that the host feeds in is past its threshold.
         gauges: Named<GaugeSection>,
         /// Switches off every call below this priority. Default: low, which switches off none.
-        shed_below: Option<Priority> as "shape::Priority",
+        switch_off_below: Option<Priority> as "shape::Priority",
         /// The time between one level of shedding and the next. Default: 1s.
         step: Option<Duration> as "shape::Duration",
     }
@@ -318,7 +318,7 @@ sections! {
     }
 }
 
-impl RuleFile {
+impl Document {
     pub fn dialect(&self) -> Dialect {
         self.http.as_ref().map(|http| http.rate_limit_headers).unwrap_or_default()
     }

@@ -77,8 +77,6 @@ impl fmt::Display for KeyPart {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeySource {
     parts: Vec<KeyPart>,
-    /// Whether the key is missing when any part is. If not, that part counts as empty.
-    pub(crate) needs_every_part: bool,
 }
 
 impl KeySource {
@@ -90,7 +88,7 @@ impl KeySource {
 
 impl Default for KeySource {
     fn default() -> Self {
-        Self { parts: vec![KeyPart::Given], needs_every_part: false }
+        Self { parts: vec![KeyPart::Given] }
     }
 }
 

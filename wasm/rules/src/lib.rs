@@ -2,9 +2,9 @@
 //!
 //! ```
 //! use weir_core::{Call, Guard, Instant};
-//! use weir_rules::{Host, Rules};
+//! use weir_rules::{Host, RuleFile};
 //!
-//! let rules = Rules::from_json(r#"{"resources": {"login": {"limits": [{"rate": "1/min", "key": "ip"}]}}}"#)?;
+//! let rules = RuleFile::from_json(r#"{"resources": {"login": {"limits": [{"rate": "1/min", "key": "ip"}]}}}"#)?;
 //! let host = Host::new(0x5eed);
 //! let mut engine = rules.engine(&host);
 //!
@@ -13,7 +13,7 @@
 //! assert!(engine.admit(Instant::ZERO, &call).is_err());
 //!
 //! // New rules keep the state of each policy that is still there.
-//! let looser = Rules::from_json(r#"{"resources": {"login": {"limits": [{"rate": "5/min", "key": "ip"}]}}}"#)?;
+//! let looser = RuleFile::from_json(r#"{"resources": {"login": {"limits": [{"rate": "5/min", "key": "ip"}]}}}"#)?;
 //! looser.reload(&mut engine, Instant::ZERO, &host);
 //! assert!(engine.admit(Instant::ZERO, &call).is_err());
 //! # Ok::<(), weir_rules::Problem>(())
@@ -43,7 +43,7 @@ use std::fmt::Display;
 
 use serde::Deserializer;
 use weir_core::internal::{Memory, Mode, Plan};
-use weir_core::{Duration, Instant};
+use weir_core::{Duration, Instant, Reading};
 
 pub use crate::advice::Feature;
 #[doc(hidden)]
@@ -52,9 +52,10 @@ use crate::compile::{Compiled, compile};
 pub use crate::error::Problem;
 #[doc(hidden)]
 pub use crate::error::suggestion;
+use crate::file::Document;
 #[doc(hidden)]
 pub use crate::file::FleetSection;
-use crate::file::RuleFile;
+#[doc(hidden)]
 pub use crate::key::{KeyPart, KeySource};
 use crate::read::read;
 #[cfg(feature = "schema")]
@@ -94,7 +95,7 @@ impl Host {
     }
 
     /// For a host whose calls can vanish without a word. Slots with no `max_hold` of their own, and places in
-    /// queues, expire after this long, unless the host [renews](Rules::renews_slots) them.
+    /// queues, expire after this long, unless the host [renews](RuleFile::renews_slots) them.
     #[doc(hidden)]
     #[must_use]
     pub const fn leasing_for(self, lease: Duration) -> Self {
@@ -103,21 +104,22 @@ impl Host {
 }
 
 /// A reading for [`Engine::set_gauge`](weir_core::Engine::set_gauge), on the scale of a rule file's thresholds.
-pub fn gauge_reading(value: f64) -> i64 {
-    (value * 1e6).round() as i64
+pub fn gauge_reading(value: f64) -> Reading {
+    Reading((value * 1e6).round() as i64)
 }
 
 /// A rule file that has been read and found sound.
 #[derive(Clone, Debug)]
-pub struct Rules {
-    file: RuleFile,
-    key_sources: Vec<KeySource>,
+pub struct RuleFile {
+    file: Document,
+    /// Each with the identity of its name.
+    key_sources: Vec<(u64, KeySource)>,
     index: http::Index,
     first_cluster_limit: Option<String>,
     state_bytes: u64,
 }
 
-impl Rules {
+impl RuleFile {
     /// Reads a rule file in JSON.
     pub fn from_json(text: &str) -> Result<Self, Problem> {
         Self::check_size(text.len())?;
@@ -149,7 +151,7 @@ impl Rules {
         Self::from_file(file)
     }
 
-    fn from_file(file: Option<RuleFile>) -> Result<Self, Problem> {
+    fn from_file(file: Option<Document>) -> Result<Self, Problem> {
         // A file that was caught half-written must not pass for one with no rules.
         let file =
             file.ok_or_else(|| Problem::new("", "the rule file is empty; for no rules at all, write {}"))?;
@@ -208,9 +210,15 @@ impl Rules {
         self.file.system.is_some()
     }
 
-    /// The different keys that the rules use, in the order that [`Call::keys`](weir_core::Call::keys) takes them.
-    pub fn key_sources(&self) -> &[KeySource] {
-        &self.key_sources
+    /// The different keys that the rules use, each as a [`NamedKey`](weir_core::NamedKey) must name it.
+    pub fn key_names(&self) -> impl Iterator<Item = String> {
+        self.key_sources().map(ToString::to_string)
+    }
+
+    /// The same keys, with their parts.
+    #[doc(hidden)]
+    pub fn key_sources(&self) -> impl Iterator<Item = &KeySource> {
+        self.key_sources.iter().map(|(_, source)| source)
     }
 
     /// How many bytes of state an engine for these rules holds.

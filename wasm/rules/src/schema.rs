@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use weir_core::internal::MAX_LIMITS;
 
-use crate::file::{LimitSection, RuleFile};
+use crate::file::{Document, LimitSection};
 use crate::key::KeySource;
 use crate::network::Network;
 use crate::read::MAX_NAMES;
@@ -13,7 +13,7 @@ use crate::values::{Fraction, LimitList, Named, Status, Version};
 
 /// The rule file's JSON Schema. It checks names and kinds of value; loading the file checks the rest.
 pub fn json_schema() -> Schema {
-    let mut schema = schemars::schema_for!(RuleFile);
+    let mut schema = schemars::schema_for!(Document);
     schema.insert("title".into(), "Weir rules".into());
     schema
 }

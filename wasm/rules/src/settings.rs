@@ -212,7 +212,7 @@ impl SystemSection {
             if !(-9e12..=9e12).contains(&threshold) {
                 return Err(fault("a gauge's threshold must be from -9e12 to 9e12"));
             }
-            let gauge = gauge(crate::gauge_reading(threshold));
+            let gauge = gauge(crate::gauge_reading(threshold).0);
             Ok(named_gauge(name, if section.sheds == Sheds::Low { gauge.sheds_only_low() } else { gauge }))
         };
         self.gauges.iter().map(gauge).collect()

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use weir_core::internal::Store;
 use weir_core::{Engine, Instant, Reason, Stats};
 
-use crate::{Heap, Rules};
+use crate::{Heap, RuleFile};
 
 /// Text as a JSON string.
 pub fn quoted(text: &str) -> String {
@@ -31,7 +31,7 @@ fn is_unused(stats: &Stats) -> bool {
     stats.admitted() == 0 && Reason::REFUSALS.iter().all(|reason| stats.refused(*reason) == 0)
 }
 
-impl Rules {
+impl RuleFile {
     /// An object with an entry for each resource. `latency` has the counts of [`weir_core::Stats::latency_buckets`].
     #[doc(hidden)]
     pub fn statistics<S: Store>(

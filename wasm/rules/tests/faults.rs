@@ -1,11 +1,11 @@
 //! Each fault in a rule file is refused with its place and its cause.
 
 use serde_json::{Map, Value, json};
-use weir_rules::{Feature, MAX_FILE_BYTES, Rules};
+use weir_rules::{Feature, MAX_FILE_BYTES, RuleFile};
 
 #[track_caller]
 fn assert_refused(text: &str, path: &str, cause: &str) {
-    let problem = Rules::from_json(text).map(drop).expect_err(text);
+    let problem = RuleFile::from_json(text).map(drop).expect_err(text);
     assert!(problem.path() == path && problem.message().contains(cause), "{text:.200} gave: {problem}");
 }
 
@@ -125,7 +125,7 @@ fn a_file_past_a_limit_is_refused_before_its_state_is_allocated() {
         let resources: Map<_, _> = (0..count).map(|index| (format!("r{index}"), json!({}))).collect();
         json!({ "resources": resources }).to_string()
     };
-    assert_eq!(Rules::from_json(&resources(10_000)).unwrap().resources().count(), 10_000);
+    assert_eq!(RuleFile::from_json(&resources(10_000)).unwrap().resources().count(), 10_000);
     assert_refused(&resources(10_001), "resources", "at most 10000");
 
     assert_refused(&json!({ "resources": { "r".repeat(1_025): {} } }).to_string(), "resources", "1024 bytes");
@@ -145,7 +145,7 @@ fn what_is_probably_not_meant_is_a_warning() {
             "breaker": { "slow_call": "1s", "failure_count": 5 },
         } },
     });
-    let warnings = Rules::from_json(&file.to_string()).unwrap().warnings();
+    let warnings = RuleFile::from_json(&file.to_string()).unwrap().warnings();
     let paths: Vec<_> = warnings.iter().map(|warning| warning.path()).collect();
     let paths: Vec<_> = paths.iter().map(|path| path.trim_start_matches("resources.api.")).collect();
     assert_eq!(
@@ -157,7 +157,7 @@ fn what_is_probably_not_meant_is_a_warning() {
 #[test]
 fn a_host_can_list_the_settings_that_it_cannot_honour() {
     let section = json!({ "retry": {}, "match": {}, "limits": [{ "rate": "1/s", "cluster": true }] });
-    let rules = Rules::from_json(&json!({ "resources": { "api": section } }).to_string()).unwrap();
+    let rules = RuleFile::from_json(&json!({ "resources": { "api": section } }).to_string()).unwrap();
     let needs = [Feature::Retry, Feature::Http, Feature::Cluster, Feature::Gauges]
         .map(|feature| rules.settings_that_need(feature).join(" "));
     assert_eq!(needs, ["resources.api.retry", "resources.api.match", "resources.api.limits[0].cluster", ""]);

@@ -3,9 +3,10 @@
 use std::rc::Rc;
 
 use serde_json::{Value, json};
-use weir_core::{Call, Cause, Guard, Instant};
+use weir_core::internal::Cause;
+use weir_core::{Call, Guard, Instant};
 use weir_rules::http::{Exchange, Request};
-use weir_rules::{Host, KeyPart, Rules};
+use weir_rules::{Host, KeyPart, RuleFile};
 
 /// Headers, with the connection's address under `peer`.
 struct Parts<'a>(&'a [(&'a str, &'a str)]);
@@ -24,8 +25,8 @@ impl Request for Parts<'_> {
     }
 }
 
-fn rules(file: &Value) -> Rc<Rules> {
-    Rc::new(Rules::from_json(&file.to_string()).unwrap())
+fn rules(file: &Value) -> Rc<RuleFile> {
+    Rc::new(RuleFile::from_json(&file.to_string()).unwrap())
 }
 
 /// The status and headers that each request gets, all at one instant, from a resource named `api`.
@@ -35,7 +36,7 @@ fn answers(http: Value, section: Value, requests: &[&[(&str, &str)]]) -> Vec<(u1
     engine.note_quotas(true);
     let answer = |parts: &&[(&str, &str)]| {
         let exchange = Exchange::new(&rules, &Parts(parts), Some(0));
-        let keys = exchange.keys(&rules);
+        let keys = exchange.keys();
         let (status, headers) = match engine.admit(Instant::ZERO, &exchange.call(Call::new(), &keys)) {
             Ok(_) => (200, exchange.headers(engine.quota())),
             Err(no) => {

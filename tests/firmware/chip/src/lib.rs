@@ -75,7 +75,7 @@ macro_rules! probe {
 
         $crate::probe!(|outcome| {
             let result = core::hint::black_box(&GUARD).try_acquire().map(|permit| match outcome {
-                Some(outcome) => permit.record(outcome),
+                Some(outcome) => permit.finish(outcome),
                 None => core::mem::forget(permit),
             });
             result.inspect_err(|refusal| _ = core::hint::black_box(refusal)).is_ok()

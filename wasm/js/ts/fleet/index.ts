@@ -1,6 +1,6 @@
 // The entry point `weir-js/fleet`.
 
-import { checkCount, checkNames, checkType } from "../check.js";
+import { checkNames, checkType } from "../check.js";
 import type { Rules } from "../rules.js";
 import type { Priority } from "../types.js";
 import { Leases } from "./leases.js";
@@ -19,8 +19,8 @@ export interface FleetOptions {
   rules_url?: string | false | undefined;
   /** What the console calls this node. A random ending is added. Default: "node". */
   name?: string | undefined;
-  /** How long a call waits for a lease. Default: 250. */
-  timeout_ms?: number | undefined;
+  /** How long a call waits for a lease. Default: "250ms". */
+  timeout?: string | undefined;
   /** Told when the store, the server or the rules go wrong in a new way. Default: `console.warn`. */
   on_problem?: ((problem: string) => void) | undefined;
 }
@@ -50,14 +50,13 @@ export class Fleet {
 
   /** @internal */
   constructor(options: FleetOptions) {
-    checkNames(options, [...TEXTS, "redis", "rules_url", "timeout_ms", "on_problem"]);
+    checkNames(options, [...TEXTS, "redis", "rules_url", "timeout", "on_problem"]);
     for (const name of TEXTS) if (options[name] !== undefined) checkType(name, options[name], "string");
     for (const name of ["server", "rules_url"] as const) {
       const url = options[name];
       if (url !== undefined && url !== false && !/^https?:\/\/./.test(url))
         throw new RangeError(`${name}: expected an HTTP URL`);
     }
-    checkCount("timeout_ms", options.timeout_ms ?? 1, 1);
     checkType("on_problem", options.on_problem ?? console.warn, "function");
     if (!(options.redis ?? options.server ?? options.rules_url))
       throw new TypeError("options: give redis, server or rules_url");
@@ -79,9 +78,11 @@ export class Fleet {
   /** @internal */
   attach(rules: Rules, isWholeFile: boolean): void {
     if (this.#leases) throw new TypeError("fleet: it already serves other rules; make another");
-    const { native } = rules.engine;
+    const { native, parseDuration } = rules.engine;
+    const timeoutMs = parseDuration("fleet.timeout", this.#options.timeout ?? "250ms");
+    if (timeoutMs === 0) throw new RangeError("fleet.timeout: it cannot be zero");
     native.join(1);
-    this.#leases = new Leases(rules.engine, (key, ask) => this.#fetchLease(key, ask));
+    this.#leases = new Leases(rules.engine, (key, ask) => this.#fetchLease(key, ask, timeoutMs));
 
     const { rules_url = isWholeFile && this.#server && `${this.#server}/rules` } = this.#options;
     const redis = this.#redis;
@@ -139,14 +140,14 @@ export class Fleet {
     return (await this.#request(`${this.#server}${path}`, signal, { "content-type": "application/json" }, body)).json();
   }
 
-  #fetchLease(key: string, ask: string[]): Promise<bigint[]> {
+  #fetchLease(key: string, ask: string[], timeoutMs: number): Promise<bigint[]> {
     const send = async (signal: AbortSignal): Promise<bigint[]> => {
       if (!this.#redis && !this.#server) throw new Error("a cluster limit needs redis or server");
       const answer = await (this.#redis?.lease(key, ask) ??
         this.#post("/v1/lease", `{"key":"${key}","ask":[${ask}]}`, signal));
       return (answer as number[]).map(BigInt);
     };
-    return this.#watch("store", () => within(this.#options.timeout_ms ?? 250, send));
+    return this.#watch("store", () => within(timeoutMs, send));
   }
 
   async #pollRules(rules: Rules, url: string): Promise<void> {
@@ -181,7 +182,7 @@ export class Fleet {
       try {
         if (control === "breaker") rules.forceBreaker(resource ?? "", position as "auto");
         else if (position === "off") rules.switchOff(resource ?? undefined);
-        else rules.shedBelow(position as Priority, resource ?? undefined);
+        else rules.switchOffBelow(position as Priority, resource ?? undefined);
       } catch {
         // These rules have no such resource or breaker.
       }

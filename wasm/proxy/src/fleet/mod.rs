@@ -7,8 +7,8 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 use weir_core::internal::{Ask, Grant, LeaseTicket};
-use weir_core::{Duration, Instant, Priority};
-use weir_rules::{FleetSection, Rules, quoted};
+use weir_core::{Duration, Force, Instant, Priority};
+use weir_rules::{FleetSection, RuleFile, quoted};
 
 use self::endpoint::Endpoint;
 use crate::filter::Engine;
@@ -147,7 +147,7 @@ impl Fleet {
         &mut self,
         proxy: &P,
         mut engine: Option<&mut Engine<P>>,
-        rules: &Rules,
+        rules: &RuleFile,
         now: Instant,
     ) -> Vec<u32> {
         const NO_CLUSTER: &str = "Envoy has no such cluster; set fleet.server_cluster or fleet.rules_cluster";
@@ -245,15 +245,16 @@ impl Fleet {
             match (control, resource) {
                 (_, None) if name.is_some() => {}
                 (Some("breaker"), Some(resource)) => {
-                    engine.force_breaker(
-                        now,
-                        resource,
-                        position.filter(|state| *state != "auto").map(|state| state == "open"),
-                    );
+                    let force = match position {
+                        Some("open") => Force::Open,
+                        Some("closed") => Force::Closed,
+                        _ => Force::Auto,
+                    };
+                    engine.force_breaker(now, resource, force);
                 }
                 (Some("switch"), _) => {
                     engine.switch(now, resource, |switch| match floor {
-                        Some(floor) => switch.shed_below(floor),
+                        Some(floor) => switch.switch_off_below(floor),
                         None => switch.switch_off(),
                     });
                 }

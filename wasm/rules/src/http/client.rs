@@ -67,21 +67,23 @@ impl KeyPart {
 }
 
 impl KeySource {
+    /// The key, and whether it lacks any of its parts.
     pub(super) fn find(
         &self,
         request: &dyn Request,
         client: &dyn Fn() -> Option<Vec<u8>>,
-    ) -> Option<Vec<u8>> {
+    ) -> Option<(Vec<u8>, bool)> {
         if let [part] = self.parts() {
-            return part.find(request, client);
+            return Some((part.find(request, client)?, false));
         }
-        let mut key = Vec::new();
+        let (mut key, mut is_partial) = (Vec::new(), false);
         for part in self.parts() {
-            let value = part.find(request, client).or((!self.needs_every_part).then(Vec::new))?;
+            let value = part.find(request, client).unwrap_or_default();
+            is_partial |= value.is_empty();
             // With its length, so that text cannot move from one part to the next.
             key.extend_from_slice(&(value.len() as u32).to_le_bytes());
             key.extend_from_slice(&value);
         }
-        Some(key)
+        Some((key, is_partial))
     }
 }

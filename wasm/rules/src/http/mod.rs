@@ -9,8 +9,8 @@ use std::cell::LazyCell;
 use std::net::IpAddr;
 use std::rc::Rc;
 
-use weir_core::internal::Quota;
-use weir_core::{Call, Cause, Duration, Key, Outcome};
+use weir_core::internal::{Cause, Quota};
+use weir_core::{Call, Duration, NamedKey, Outcome};
 
 pub use self::client::address;
 use self::reply::Policy;
@@ -18,7 +18,7 @@ pub use self::reply::{GRPC_STATUSES, Headers, Reply};
 use self::route::Router;
 use crate::file::{Dialect, ResourceSection};
 use crate::values::Status;
-use crate::{KeyPart, Rules};
+use crate::{KeyPart, RuleFile};
 
 /// A request, as its host has it.
 pub trait Request {
@@ -57,7 +57,7 @@ pub(crate) struct Endpoint {
     pub refunds: Vec<(Status, usize)>,
 }
 
-impl Rules {
+impl RuleFile {
     /// The resources that no request can match.
     #[doc(hidden)]
     pub fn unmatched_resources(&self) -> impl Iterator<Item = &str> {
@@ -93,17 +93,17 @@ impl Rules {
 /// One request, from its headers to its response. It keeps the rules that it arrived under.
 #[derive(Clone, Debug)]
 pub struct Exchange {
-    rules: Rc<Rules>,
+    rules: Rc<RuleFile>,
     resource: Option<usize>,
-    /// One for each of the rules' key sources.
-    keys: Vec<Option<Vec<u8>>>,
+    /// The identity of each key's name, with what [`KeySource::find`](crate::KeySource::find) gave.
+    keys: Vec<(u64, (Vec<u8>, bool))>,
     cost: u32,
     is_exempt: bool,
 }
 
 impl Exchange {
     /// Reads a request. It is a call to the resource at this position, or to none.
-    pub fn new(rules: &Rc<Rules>, request: &dyn Request, resource: Option<usize>) -> Self {
+    pub fn new(rules: &Rc<RuleFile>, request: &dyn Request, resource: Option<usize>) -> Self {
         let (index, http) = (&rules.index, &rules.file.http);
         let mut exchange =
             Self { rules: rules.clone(), resource, keys: Vec::new(), cost: 1, is_exempt: false };
@@ -122,9 +122,12 @@ impl Exchange {
             let is_own_key = (*client)?.is_ipv4() || index.listed_clients.binary_search(&exact).is_ok();
             Some(if is_own_key { exact } else { text(http.network_of((*client)?)) })
         };
-        for (bit, source) in rules.key_sources.iter().enumerate() {
-            let is_used = endpoint.key_sources >> bit & 1 != 0;
-            exchange.keys.push(if is_used { source.find(request, &client_key) } else { None });
+        for (bit, (name, source)) in rules.key_sources.iter().enumerate() {
+            if endpoint.key_sources >> bit & 1 != 0
+                && let Some(found) = source.find(request, &client_key)
+            {
+                exchange.keys.push((*name, found));
+            }
         }
         exchange.is_exempt =
             http.exempt.iter().any(|network| client.is_some_and(|client| network.contains(client)));
@@ -142,22 +145,16 @@ impl Exchange {
         self.rules.file.resources.get(self.resource?).map(|(_, section)| section)
     }
 
-    /// Its keys for [`call`](Self::call), in the order that the `current` rules take them.
-    pub fn keys(&self, current: &Rules) -> Vec<Option<Key<'_>>> {
-        let key = |(index, source)| {
-            let is_unchanged = std::ptr::eq(current, &*self.rules);
-            let index = if is_unchanged {
-                index
-            } else {
-                self.rules.key_sources.iter().position(|old| old == source)?
-            };
-            self.keys.get(index)?.as_deref().map(Key::from)
-        };
-        current.key_sources.iter().enumerate().map(key).collect()
+    /// Its keys, for [`call`](Self::call).
+    pub fn keys(&self) -> Vec<NamedKey<'_>> {
+        self.keys
+            .iter()
+            .map(|(name, (key, is_partial))| NamedKey::identified(*name, key.into(), *is_partial))
+            .collect()
     }
 
     /// Gives a call this request's keys and cost.
-    pub const fn call<'a>(&self, call: Call<'a>, keys: &'a [Option<Key<'a>>]) -> Call<'a> {
+    pub const fn call<'a>(&self, call: Call<'a>, keys: &'a [NamedKey<'a>]) -> Call<'a> {
         call.keys(keys).cost(self.cost).exempt(self.is_exempt)
     }
 
@@ -184,7 +181,7 @@ impl Exchange {
     /// What to answer when there is no response to pass on.
     pub fn reply(&self, cause: Cause, quota: Option<Quota>) -> Reply {
         let mut reply = Reply::new(cause, self.section().and_then(|section| section.fallback.as_ref()));
-        let wait = if let Cause::Refused(rejection) = cause { rejection.retry_after() } else { None };
+        let wait = if let Cause::Refused(refusal) = cause { refusal.retry_after() } else { None };
         self.describe(quota, wait, &mut reply.headers);
         reply
     }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use weir_core::internal::Quota;
-use weir_core::{Cause, Duration, Rate, Reason};
+use weir_core::internal::{Cause, Quota};
+use weir_core::{Duration, Rate, Reason};
 
 use crate::file::{Dialect, FallbackSection};
 
@@ -97,13 +97,13 @@ impl Reply {
     /// The reply to a request that has no response of its own. A denied caller gets no fallback.
     pub(super) fn new(cause: Cause, fallback: Option<&FallbackSection>) -> Self {
         let (status, reason, wait) = match cause {
-            Cause::Refused(rejection) => {
-                let status = match rejection.reason() {
+            Cause::Refused(refusal) => {
+                let status = match refusal.reason() {
                     Reason::RateLimited | Reason::Blocked | Reason::TooCostly => 429,
                     Reason::Denied => 403,
                     _ => 503,
                 };
-                (status, rejection.reason().name(), rejection.retry_after())
+                (status, refusal.reason().name(), refusal.retry_after())
             }
             Cause::TimedOut => (504, "timed_out", None),
             _ => (502, "failed", None),

@@ -3,7 +3,7 @@
 use super::Request;
 use super::path::{plain_host, plain_path};
 use crate::error::Problem;
-use crate::file::RuleFile;
+use crate::file::Document;
 use crate::order::sort;
 
 const WHOLE_PATH: u8 = b'=';
@@ -31,7 +31,7 @@ fn spell(route: &mut Vec<u8>, method: &[u8], host: &[u8], path: &[u8], kind: u8)
 }
 
 impl Router {
-    pub fn new(file: &RuleFile) -> Result<Self, Problem> {
+    pub fn new(file: &Document) -> Result<Self, Problem> {
         let mut router = Self::default();
         for (position, (_, section)) in file.resources.iter().enumerate() {
             let Some(matches) = &section.matches else { continue };

@@ -48,7 +48,7 @@ fn main() -> ! {
     let retained = unsafe { &mut *(0x2000_3c00 as *mut [u8; 1024]) };
     // When in doubt, say that no time has passed: that can only make the limit stricter.
     match AIRTIME.with(|log, now| log.restore(now, Duration::ZERO, retained)) {
-        Ok(()) => {
+        Ok(_) => {
             BOOTED_AT.store(RESET_AT as u32, Relaxed);
             info!(
                 "restored, with {} ms of airtime left",
@@ -60,7 +60,7 @@ fn main() -> ! {
 
     // A frame is ready every minute, which would be over 3% airtime.
     for airtime in [2_790, 1_480, 2_790, 820].into_iter().cycle() {
-        if AIRTIME.try_admit(Call::new().cost(airtime)).is_ok() {
+        if AIRTIME.try_acquire_with(Call::new().cost(airtime)).is_ok() {
             info!("sent {} ms", airtime);
         }
         let next = seconds() + 60;

@@ -32,7 +32,9 @@ pub enum Reason {
     Paused,
     /// Shared state stayed busy, or out of reach, for too long to decide.
     Contended,
-    /// Not yet decided: the call waits in a queue, as only one with a [`Waiter`](crate::Waiter) can, or for its fleet.
+    /// Not yet decided: the call waits in a queue, as only one with a [`Waiter`](crate::internal::Waiter) can, or for its fleet.
+    /// Its time is the one by which to ask again.
+    #[doc(hidden)]
     Queued,
 }
 
@@ -91,16 +93,22 @@ impl Reason {
     }
 }
 
+impl fmt::Display for Reason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(self.name())
+    }
+}
+
 /// A call that was not admitted. It spent nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rejection {
+pub struct Refusal {
     /// Zero where it is not known.
     retry_after: Duration,
     reason: Reason,
     policy: u8,
 }
 
-impl Rejection {
+impl Refusal {
     pub(crate) const CONTENDED: Self = Self::new(Reason::Contended);
 
     /// A refusal that cannot say when to come back.
@@ -122,14 +130,14 @@ impl Rejection {
     }
 
     /// When to come back, where that can be known: the latest time among all refusing policies, rounded
-    /// up. For [`Reason::Queued`], the time by which to ask again.
+    /// up.
     #[inline]
     pub const fn retry_after(&self) -> Option<Duration> {
         if self.retry_after.is_zero() { None } else { Some(self.retry_after) }
     }
 
     /// Which policy gave the reason: its position in the guard's tuple or, for a limit in a rule file, in
-    /// the resource's `limits`.
+    /// the resource's `limits`. An engine gives 0 for a reason that is not a limit's.
     #[inline]
     pub const fn policy(&self) -> usize {
         self.policy as usize
@@ -151,7 +159,7 @@ impl Rejection {
     }
 }
 
-impl fmt::Display for Rejection {
+impl fmt::Display for Refusal {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "refused: {}", self.reason.name())?;
         self.retry_after().map_or(Ok(()), |wait| write!(out, ", retry after {wait}"))
@@ -159,7 +167,7 @@ impl fmt::Display for Rejection {
 }
 
 #[cfg(feature = "defmt")]
-impl defmt::Format for Rejection {
+impl defmt::Format for Refusal {
     fn format(&self, out: defmt::Formatter<'_>) {
         match self.retry_after() {
             Some(wait) => {
@@ -170,10 +178,10 @@ impl defmt::Format for Rejection {
     }
 }
 
-impl core::error::Error for Rejection {}
+impl core::error::Error for Refusal {}
 
 /// A policy's answer: how long the call must wait before it starts, or a refusal.
-pub type Verdict = Result<Duration, Rejection>;
+pub type Verdict = Result<Duration, Refusal>;
 
 /// The answer of two policies together: the longer wait, or all that is known about the refusal.
 #[inline(always)]
@@ -181,12 +189,12 @@ pub(crate) fn both(first: Verdict, second: Verdict) -> Verdict {
     match (first, second) {
         (Ok(first), Ok(second)) => Ok(first.max(second)),
         (Err(first), Err(second)) => Err(first.and(second)),
-        (Err(rejection), Ok(_)) | (Ok(_), Err(rejection)) => Err(rejection),
+        (Err(refusal), Ok(_)) | (Ok(_), Err(refusal)) => Err(refusal),
     }
 }
 
 /// Whether a verdict settles the matter, so that later policies are not asked and do not lock anyone out.
 #[inline]
 pub(crate) fn is_barred(verdict: &Verdict) -> bool {
-    matches!(verdict, Err(rejection) if matches!(rejection.reason, Reason::Denied | Reason::SwitchedOff))
+    matches!(verdict, Err(refusal) if matches!(refusal.reason, Reason::Denied | Reason::SwitchedOff))
 }
