@@ -25,9 +25,15 @@ pub(crate) struct Position {
 }
 
 impl Grid {
-    pub fn locate(self, at: Instant) -> Position {
+    /// How many microseconds into its period an instant lies.
+    #[inline]
+    pub fn phase_of(self, at: Instant) -> u64 {
         let phase = div_rem(at.as_micros(), self.period).1.wrapping_add(self.offset);
-        let phase = phase.checked_sub(self.period).unwrap_or(phase);
+        phase.checked_sub(self.period).unwrap_or(phase)
+    }
+
+    pub fn locate(self, at: Instant) -> Position {
+        let phase = self.phase_of(at);
         Position { grid: self, phase, bucket: self.bucket_at(phase) as usize }
     }
 

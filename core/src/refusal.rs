@@ -9,6 +9,7 @@ use crate::Duration;
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
+#[repr(u32)]
 pub enum Reason {
     /// A limiter has too little left.
     RateLimited,
@@ -105,7 +106,8 @@ pub struct Refusal {
     /// Zero where it is not known.
     retry_after: Duration,
     reason: Reason,
-    policy: u8,
+    /// Wide enough to leave no padding, which would be copied in odd pieces that stall the processor.
+    policy: u32,
 }
 
 impl Refusal {
@@ -145,7 +147,7 @@ impl Refusal {
 
     #[inline]
     pub(crate) const fn by_policy(self, policy: u8) -> Self {
-        Self { policy, ..self }
+        Self { policy: policy as u32, ..self }
     }
 
     /// This refusal and a later policy's, as one.
@@ -171,9 +173,9 @@ impl defmt::Format for Refusal {
     fn format(&self, out: defmt::Formatter<'_>) {
         match self.retry_after() {
             Some(wait) => {
-                defmt::write!(out, "{} by policy {=u8}, retry after {}", self.reason, self.policy, wait)
+                defmt::write!(out, "{} by policy {=u32}, retry after {}", self.reason, self.policy, wait)
             }
-            None => defmt::write!(out, "{} by policy {=u8}", self.reason, self.policy),
+            None => defmt::write!(out, "{} by policy {=u32}", self.reason, self.policy),
         }
     }
 }

@@ -22,11 +22,13 @@ mkdirSync(PACKAGE, { recursive: true });
 run("cargo", "run", "-q", "--locked", "-p", "weir-bindgen", "--", module, "build");
 run(
   "wasm-opt",
+  "--flatten",
+  "--rereloop",
+  "-Oz",
   "-Oz",
   "--one-caller-inline-max-function-size=10",
   "--strip-target-features",
   "--low-memory-unused",
-  "--converge",
   "--strip-producers",
   "--strip-debug",
   "build/weir_bg.wasm",

@@ -172,9 +172,13 @@ impl Circuit<'_> {
         }
         (head.phase, head.epoch) = (phase, head.epoch.wrapping_add(1));
         (head.tally, head.streak, head.cursor) = (Tally::EMPTY, 0, 0);
-        self.timers.fill(UNSENT);
+        if phase == HALF_OPEN {
+            self.timers.fill(UNSENT);
+        } else {
+            self.set_timer(Instant::ZERO);
+        }
         if phase == CLOSED {
-            head.failed_probings = 0;
+            self.head.failed_probings = 0;
             self.history.fill(0);
         }
     }

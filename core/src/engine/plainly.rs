@@ -10,6 +10,7 @@ use super::{Engine, cell};
 use crate::breaker::circuit::Pass;
 use crate::breaker::history::AnyWindow;
 use crate::keyed::table::Tag;
+use crate::limiter::fixed_window::Fixed;
 use crate::limiter::meter::{Any, Meter};
 use crate::limiter::rule::Method;
 use crate::limiter::token_bucket::Tokens;
@@ -52,6 +53,7 @@ impl<L: Lists, W: DerefMut<Target = [u64]>> Engine<L, Memory<W>> {
         let mut meter = table.meter(index)?;
         Some(match meter.rule.method() {
             Method::TokenBucket => meter.spend_plainly::<Tokens>(self.latest, cost).is_ok(),
+            Method::FixedWindow => meter.spend_plainly::<Fixed>(self.latest, cost).is_ok(),
             _ => spend(meter, self.latest, cost),
         })
     }

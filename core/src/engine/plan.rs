@@ -216,7 +216,7 @@ impl<L: Lists> Plan<L> {
         Self { system, resources, limits }
     }
 
-    /// How many words a [`Memory`](super::Memory) store needs for it.
+    /// How many words a [`Memory`](super::memory::Memory) store needs for it.
     pub fn words(&self) -> u64 {
         let mut words = 0u64;
         self.visit_cells(&mut |_, spec| words = words.saturating_add(spec.words()));

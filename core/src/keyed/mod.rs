@@ -92,21 +92,28 @@ mod heap {
     use std::hash::{BuildHasher, RandomState};
     use std::vec;
 
+    use bytemuck::{Pod, Zeroable, must_cast_slice, must_cast_slice_mut};
+
     use super::{
         Algorithm, KeyTable, Limiter, PhantomData, RingStorage, Slot, SlotStorage, TableHead, table,
     };
 
+    /// Aligned, so that no slot takes two lines of the cache.
+    #[derive(Clone, Copy, Debug, Pod, Zeroable)]
+    #[repr(C, align(32))]
+    struct AlignedSlot(Slot);
+
     #[derive(Clone, Debug)]
-    pub struct Heap(Box<[Slot]>, Box<[u64]>);
+    pub struct Heap(Box<[AlignedSlot]>, Box<[u64]>);
 
     impl SlotStorage for Heap {
         fn parts(&self) -> (&[Slot], &[u64]) {
-            (&self.0, &self.1)
+            (must_cast_slice(&self.0), &self.1)
         }
 
         #[inline]
         fn parts_mut(&mut self) -> (&mut [Slot], &mut [u64]) {
-            (&mut self.0, &mut self.1)
+            (must_cast_slice_mut(&mut self.0), &mut self.1)
         }
     }
 
@@ -118,7 +125,7 @@ mod heap {
         pub fn new(limiter: Limiter<A, R>, max_keys: u32) -> Self {
             let slots = usize::try_from(table::slots_for(max_keys.max(1))).unwrap_or(usize::MAX);
             let ring_words = slots.saturating_mul(limiter.rule.ring_words());
-            let storage = Heap(vec![Slot::VACANT; slots].into(), vec![0; ring_words].into());
+            let storage = Heap(vec![AlignedSlot(Slot::VACANT); slots].into(), vec![0; ring_words].into());
             let head = TableHead::new(RandomState::new().hash_one(()), slots);
             Self { rule: limiter.rule, head, storage, overflowed: 0, limiter: PhantomData }
         }

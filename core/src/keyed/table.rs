@@ -115,7 +115,7 @@ impl Group {
         Self { first, home: first, overflow: first.wrapping_add(slots.min(GROUP)).wrapping_sub(1) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(tag: Tag, slots: usize) -> Self {
         let group = Self::nth(((tag.0 >> 32).wrapping_mul(Self::count(slots) as u64) >> 32) as usize, slots);
         let offset = (tag.0 as usize >> 2 & 0xff).wrapping_mul(group.keyed().len()) >> 8;

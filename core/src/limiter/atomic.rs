@@ -93,32 +93,48 @@ word!(AtomicU64);
 
 #[inline]
 fn try_acquire<W: Word>(rule: &LimitRule, full_at: &W, seen: &W, now: Instant, cost: u32) -> Result<(), Refusal> {
-    // After this long the bucket is full, though `full_at` may have wrapped round to look recent.
-    let mut is_long_idle = false;
+    // A busy bucket has mostly seen this microsecond already, and then no arithmetic waits for the clock.
+    let (old, latest) = (full_at.get(), Instant::from_micros(seen.get()));
+    if now <= latest
+        && let Some(verdict) = attempt(rule, full_at, old, latest, cost, false)
+    {
+        return verdict;
+    }
+    advance_and_acquire(rule, full_at, seen, now, cost)
+}
+
+#[inline(never)]
+fn advance_and_acquire<W: Word>(rule: &LimitRule, full_at: &W, seen: &W, now: Instant, cost: u32) -> Result<(), Refusal> {
     for _ in 0..ATTEMPTS {
         let (old, latest) = (full_at.get(), Instant::from_micros(seen.get()));
         if now > latest {
-            is_long_idle = rule.units_in(now - latest) >= rule.extent;
             seen.raise(now.as_micros());
         }
-        let units_now = now.max(latest).as_micros().wrapping_mul(rule.count.into());
-        // No charge leaves more than the capacity missing, so anything above that lies in the past.
-        let missing = Some(old.wrapping_sub(units_now)).filter(|missing| *missing <= rule.extent && !is_long_idle);
-
-        let mut head = Head { level: missing.unwrap_or(0), ..Head::NEW };
-        let mut meter = Meter { rule, head: &mut head, ring: &mut [] };
-        let verdict = Tokens::judge(&mut meter, Demand { cost, keep: 0, max_wait: Duration::ZERO });
-        match verdict {
-            Ok(_) => _ = Tokens::charge(&mut meter, cost),
-            Err(refusal) if !is_long_idle => return Err(refusal),
-            Err(_) => {}
+        // After this long the bucket is full, though `full_at` may have wrapped round to look recent.
+        let is_long_idle = rule.units_in(now - latest) >= rule.extent;
+        if let Some(verdict) = attempt(rule, full_at, old, now.max(latest), cost, is_long_idle) {
+            return verdict;
         }
-        if full_at.replace(old, units_now.wrapping_add(head.level)) {
-            return verdict.map(drop);
-        }
-        is_long_idle = false;
     }
     Err(Refusal::CONTENDED)
+}
+
+/// Decides as if `full_at` were still `old`. `None` means that it no longer was.
+#[inline(always)]
+fn attempt<W: Word>(rule: &LimitRule, full_at: &W, old: u64, now: Instant, cost: u32, is_long_idle: bool) -> Option<Result<(), Refusal>> {
+    let units_now = now.as_micros().wrapping_mul(rule.count.into());
+    // No charge leaves more than the capacity missing, so anything above that lies in the past.
+    let missing = Some(old.wrapping_sub(units_now)).filter(|missing| *missing <= rule.extent && !is_long_idle);
+
+    let mut head = Head { level: missing.unwrap_or(0), ..Head::NEW };
+    let mut meter = Meter { rule, head: &mut head, ring: &mut [] };
+    let verdict = Tokens::judge(&mut meter, Demand { cost, keep: 0, max_wait: Duration::ZERO });
+    match verdict {
+        Ok(_) => _ = Tokens::charge(&mut meter, cost),
+        Err(refusal) if !is_long_idle => return Some(Err(refusal)),
+        Err(_) => {}
+    }
+    full_at.replace(old, units_now.wrapping_add(head.level)).then_some(verdict.map(drop))
 }
 
 #[cfg(test)]

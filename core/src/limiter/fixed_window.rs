@@ -35,33 +35,41 @@ pub struct Fixed;
 
 impl Allowance for Fixed {}
 
+#[inline]
+fn until_next_window(meter: &Meter<'_>) -> Duration {
+    Duration::from_micros(meter.rule.period.wrapping_sub(meter.rule.grid().phase_of(meter.head.seen)))
+}
+
 impl Algorithm for Fixed {
+    #[inline(always)]
     fn pass_time(meter: &mut Meter<'_>, elapsed: Duration) {
-        if meter.head.level != 0 && meter.position().buckets_back(elapsed).is_none() {
+        if meter.head.level != 0 && elapsed.as_micros() > meter.rule.grid().phase_of(meter.head.seen) {
             meter.head.level = 0;
         }
     }
 
+    #[inline(always)]
     fn judge(meter: &mut Meter<'_>, demand: Demand) -> Verdict {
         match meter.overdraft(meter.head.level, demand)? {
             0 => Ok(Duration::ZERO),
-            _ => Err(Refusal::after(Reason::RateLimited, meter.position().until(1))),
+            _ => Err(Refusal::after(Reason::RateLimited, until_next_window(meter))),
         }
     }
 
+    #[inline(always)]
     fn charge(meter: &mut Meter<'_>, cost: u32) -> u64 {
         meter.head.level = meter.head.level.saturating_add(cost.into());
         meter.head.seen.as_micros()
     }
 
     fn refund(meter: &mut Meter<'_>, mark: u64, cost: u32) {
-        if meter.position().buckets_back(meter.age_of(mark)).is_some() {
+        if meter.age_of(mark).as_micros() <= meter.rule.grid().phase_of(meter.head.seen) {
             meter.head.level = meter.head.level.saturating_sub(cost.into());
         }
     }
 
     fn remaining(meter: &mut Meter<'_>) -> (u32, Duration) {
-        let reset_after = if meter.head.level == 0 { Duration::ZERO } else { meter.position().until(1) };
+        let reset_after = if meter.head.level == 0 { Duration::ZERO } else { until_next_window(meter) };
         (meter.unspent(meter.head.level), reset_after)
     }
 }

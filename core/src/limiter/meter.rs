@@ -112,7 +112,7 @@ impl Meter<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pass_time<A: Algorithm>(&mut self, now: Instant) {
         if now > self.head.seen {
             let elapsed = now - self.head.seen;
@@ -122,7 +122,7 @@ impl Meter<'_> {
     }
 
     /// Advances, checks and commits in one, for a call that will not wait under a [plain](LimitRule::is_plain) rule.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn spend_plainly<A: Algorithm>(
         &mut self,
         now: Instant,

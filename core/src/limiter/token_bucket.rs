@@ -41,7 +41,8 @@ impl Algorithm for Tokens {
         meter.drain(elapsed);
     }
 
-    #[inline]
+    #[cfg_attr(not(target_family = "wasm"), inline)]
+    #[cfg_attr(target_family = "wasm", inline(always))]
     fn judge(meter: &mut Meter<'_>, demand: Demand) -> Verdict {
         let rule = meter.rule;
         // What fits the burst fits the capacity, so neither step wraps.

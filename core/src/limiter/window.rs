@@ -7,6 +7,7 @@ use crate::math::clamp_u32;
 use crate::{Duration, Instant, Refusal};
 
 impl LimitRule {
+    #[inline]
     pub(crate) fn grid(&self) -> Grid {
         Grid { period: self.period, buckets: self.size.into(), offset: self.extent }
     }

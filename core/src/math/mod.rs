@@ -23,7 +23,14 @@ pub(crate) fn saturating_sub(a: u64, b: u64) -> u64 {
 /// `wide * narrow`, or `u64::MAX` if that is less.
 #[inline(always)]
 pub(crate) fn saturating_mul(wide: u64, narrow: u32) -> u64 {
-    if IS_TINY { narrow::saturating_mul(wide, narrow) } else { wide.saturating_mul(narrow.into()) }
+    if IS_TINY {
+        narrow::saturating_mul(wide, narrow)
+    } else if cfg!(target_family = "wasm") && wide >> 32 == 0 {
+        // Wasm has no test for overflow, so it would call a routine for the 128-bit product.
+        widening_mul(wide as u32, narrow)
+    } else {
+        wide.saturating_mul(narrow.into())
+    }
 }
 
 /// `wide * narrow`, where that is known to fit.

@@ -64,14 +64,12 @@ pub(super) fn div_rem(dividend: u64, divisor: u64) -> (u64, u64) {
 /// Long division of one word, after a remainder of `rest`. The quotient fills `word` as the dividend leaves it.
 #[inline(never)]
 fn divide_word(mut word: u32, mut rest: u32, divisor: u32) -> (u32, u32) {
+    if rest == 0 {
+        return divide_short(word, divisor);
+    }
     let mut bits = 32u32;
     while bits > 0 && rest < divisor >> 4 {
         (rest, word, bits) = (rest << 4 | word >> 28, word << 4, bits.wrapping_sub(4));
-    }
-    if rest == 0 && divisor < 16 {
-        while bits > 0 && word >> 28 == 0 {
-            (word, bits) = (word << 4, bits.wrapping_sub(4));
-        }
     }
     while bits > 0 {
         // Doubling `rest` could overflow, so it is compared with what it lacks.
@@ -84,6 +82,25 @@ fn divide_word(mut word: u32, mut rest: u32, divisor: u32) -> (u32, u32) {
         }
     }
     (word, rest)
+}
+
+/// The same with no remainder before it, which takes half the instructions for each bit.
+#[inline(always)]
+fn divide_short(mut rest: u32, mut step: u32) -> (u32, u32) {
+    let (mut quotient, mut bit) = (0, 1u32);
+    while step <= rest >> 4 {
+        (step, bit) = (step << 4, bit << 4);
+    }
+    while step <= rest >> 1 {
+        (step, bit) = (step << 1, bit << 1);
+    }
+    while bit > 0 {
+        if rest >= step {
+            (rest, quotient) = branch((rest.wrapping_sub(step), quotient | bit));
+        }
+        (step, bit) = (step >> 1, bit >> 1);
+    }
+    (quotient, rest)
 }
 
 /// Long division, at one step for each bit of the quotient.

@@ -186,19 +186,19 @@ impl<P: Policy, L: Lock<Value = P>, C: Clock, O: Listener> Locked<L, C, O> {
     #[inline(always)]
     pub fn try_acquire_with(&self, call: Call<'_>) -> Result<Permit<'_, Self>, Refusal> {
         let call = Call { max_wait: Duration::ZERO, waiter: None, ..call };
-        let permit = self.enter(
+        let mut decision = Err(Refusal::CONTENDED);
+        self.enter(
             |policy| policy.needs_time(None),
             #[inline(always)]
             |policy, now| {
-                let mut ticket = policy.admit(now.unwrap_or_default(), &call)?;
-                if now.is_none() {
+                decision = policy.admit(now.unwrap_or_default(), &call);
+                if let (Ok(ticket), None) = (&mut decision, now) {
                     // Should new settings ask for its latency after all, that comes out as zero.
                     ticket.start = Instant::MAX;
                 }
-                Ok(Permit::new(self, ticket))
             },
         );
-        permit.unwrap_or(Err(Refusal::CONTENDED))
+        Ok(Permit::new(self, decision?))
     }
 
     /// Borrows a thing from the guard's [`Pool`](crate::Pool), if one can be had at once.

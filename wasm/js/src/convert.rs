@@ -34,7 +34,8 @@ pub fn duration(millis: f64) -> Duration {
 
 #[inline(always)]
 pub fn instant(millis: f64) -> Instant {
-    Instant::from_micros(duration(millis).as_micros())
+    // Processors convert to a signed number in one step.
+    Instant::from_micros(((millis * 1e3).round_ties_even() as i64).max(0) as u64)
 }
 
 pub fn millis(duration: Duration) -> f64 {

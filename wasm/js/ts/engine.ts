@@ -1,7 +1,7 @@
 import { checkCount, checkType } from "./check.js";
 import { type Clock, systemClock } from "./clock.js";
 import type { Fleet } from "./fleet/index.js";
-import { checked, make_room, Native, parseDuration } from "./native.js";
+import { addressOf, checked, make_room, Native, parseDuration } from "./native.js";
 import { type Tape, tapeOf, tapeOfJson } from "./tape.js";
 import type { Change, Restored, RulesOptions } from "./types.js";
 
@@ -19,6 +19,7 @@ function randomSeed(): bigint {
 /** One engine in wasm, with what only JavaScript can hold: its clock, its waiters and its listeners. */
 export class Engine {
   readonly native: Native;
+  readonly address: number;
   readonly clock: Clock;
   readonly fleet: Fleet | undefined;
   /** For the entry points that are bundled without wasm. */
@@ -36,6 +37,7 @@ export class Engine {
     this.clock = clock;
     this.fleet = fleet;
     this.native = checked(() => new Native(read(file), bits, fleet !== undefined), wrapping);
+    this.address = addressOf(this.native);
   }
 
   /** What wakes each waiting flight, by its number. */

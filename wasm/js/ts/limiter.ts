@@ -5,7 +5,7 @@ import type { Clock } from "./clock.js";
 import { Engine } from "./engine.js";
 import type { Reason } from "./errors.js";
 import { Ending, Flight, Next } from "./flight.js";
-import { type Native, reasonAt, spend, writeKey } from "./native.js";
+import { type Native, raw, reasonAt, writeKey } from "./native.js";
 import type { CallOptions, HostOptions, Restored, WaitOptions } from "./types.js";
 
 /** A limit's settings, as in a rule file. Give `key: "key"` for an allowance for each key. */
@@ -43,6 +43,7 @@ export class Limiter {
   readonly #algorithm: Algorithm;
   readonly #engine: Engine;
   readonly #native: Native;
+  readonly #address: number;
   readonly #clock: Clock;
   #isKeyed: boolean;
 
@@ -53,6 +54,7 @@ export class Limiter {
     this.#algorithm = algorithm;
     this.#engine = new Engine(this.#asRules(settings), { clock, seed }, WRAPPING);
     this.#native = this.#engine.native;
+    this.#address = this.#engine.address;
     this.#clock = this.#engine.clock;
     this.#isKeyed = settings.key != null;
     this.#native.handle("limiter");
@@ -84,10 +86,14 @@ export class Limiter {
 
   /** Admits the call now, or refuses it and spends nothing. */
   tryAcquire(call?: string | number | CallOptions): boolean {
-    if (call === undefined) return spend(this.#native, this.#clock.now(), -1, 1, -1);
-    if (typeof call === "string" && this.#isKeyed) return spend(this.#native, this.#clock.now(), writeKey(call), 1, -1);
+    if (call === undefined) return this.#spend(undefined, 1, -1);
+    if (typeof call === "string" && this.#isKeyed) return this.#spend(call, 1, -1);
     const { key, cost, priority } = this.#read(call, CALL_OPTIONS);
-    return spend(this.#native, this.#clock.now(), writeKey(key), cost, priority);
+    return this.#spend(key, cost, priority);
+  }
+
+  #spend(key: string | undefined, cost: number, priority: number): boolean {
+    return raw.spend(this.#address, this.#clock.now(), writeKey(key), cost, priority) !== 0;
   }
 
   /** The same, with the reason, when to come back, and what is left. */

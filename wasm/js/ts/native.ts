@@ -1,9 +1,9 @@
 // The wasm module: starting it, and getting keys in and errors out.
 
-import { initSync, key_address, parse_duration, reason_name } from "../build/weir.js";
+import { type InitOutput, initSync, key_address, type Native, parse_duration, reason_name } from "../build/weir.js";
 import type { Reason } from "./errors.js";
 
-export { make_room, Native, pass, spend, succeed } from "../build/weir.js";
+export { make_room, Native } from "../build/weir.js";
 
 /** As in `src/convert.rs`. */
 const MAX_KEY_BYTES = 1 << 16;
@@ -12,18 +12,25 @@ const SHORT_KEY = 48;
 
 const encoder = new TextEncoder();
 const reasons: Reason[] = [];
-let memory: WebAssembly.Memory;
 let keyBytes = new Uint8Array(0);
 
+/** The module's own exports, for the calls of `hot/`. Their wrappers would cost a tenth of a decision. */
+export let raw: InitOutput;
+
 export function start(module: WebAssembly.Module): void {
-  memory = initSync({ module }).memory;
+  raw = initSync({ module });
+}
+
+/** What `raw` knows an engine by. It holds for as long as `native` is kept. */
+export function addressOf(native: Native): number {
+  return (native as unknown as { __wbg_ptr: number }).__wbg_ptr;
 }
 
 /** Leaves a key where the next call into wasm finds it. Returns its length in bytes, or -1 for no key. */
 export function writeKey(key: string | undefined): number {
   if (key === undefined) return -1;
   // The view is emptied when the memory grows.
-  if (keyBytes.length === 0) keyBytes = new Uint8Array(memory.buffer, key_address(), MAX_KEY_BYTES);
+  if (keyBytes.length === 0) keyBytes = new Uint8Array(raw.memory.buffer, key_address(), MAX_KEY_BYTES);
   const bytes = keyBytes;
   const length = key.length;
   if (length <= SHORT_KEY) {

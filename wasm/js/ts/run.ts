@@ -5,7 +5,7 @@ import { type Call, PLAIN, RUN_OPTIONS, readCall } from "./call.js";
 import type { Engine } from "./engine.js";
 import { Ending, Flight, Next } from "./flight.js";
 import type { LastGood } from "./last-good.js";
-import { pass as passPlainly, succeed } from "./native.js";
+import { raw } from "./native.js";
 import type { RunOptions } from "./types.js";
 
 /** A guard's `Hooks`, with their defaults filled in. */
@@ -25,7 +25,7 @@ export function run(engine: Engine, handle: number, judge: Judge, work: Work, op
     if (typeof work !== "function") throw new TypeError("work: expected a function");
     if (options === undefined && judge.isBadResult === undefined && judge.lastGood === undefined) {
       const start = engine.clock.now();
-      const pass = passPlainly(engine.native, start, handle);
+      const pass = raw.pass(engine.address, start, handle);
       if (pass >= 0) return runPlainly(engine, handle, judge, work, pass, start);
       return perform(Flight.begin(engine, handle, PLAIN, start), PLAIN, judge, work);
     }
@@ -51,7 +51,7 @@ function runPlainly(
   };
   try {
     return Promise.resolve(work(new Attempt(undefined, 1, 1))).then((result) => {
-      if (succeed(engine.native, engine.clock.now(), handle, pass, start)) engine.takeEvents();
+      if (raw.succeed(engine.address, engine.clock.now(), handle, pass, start)) engine.takeEvents();
       return result;
     }, failed);
   } catch (error) {
