@@ -12,10 +12,10 @@ WASM := $(TARGET)/wasm32-unknown-unknown
 NODE_TOOLS := node_modules/.package-lock.json
 export PATH := $(CURDIR)/node_modules/.bin:$(PATH)
 
-.PHONY: test lint test-host test-cross test-firmware test-js test-proxy test-fleet dist dist-js dist-proxy bench budget schema
+.PHONY: test lint test-api test-host test-cross test-firmware test-js test-proxy test-fleet dist dist-js dist-proxy bench budget schema api
 .PHONY: run-firmware run-storm run-radio run-node run-worker run-envoy run-fleet
 
-test: lint test-host test-cross test-firmware test-js test-proxy test-fleet
+test: lint test-api test-host test-cross test-firmware test-js test-proxy test-fleet
 
 $(NODE_TOOLS): package-lock.json
 	npm ci --ignore-scripts
@@ -44,6 +44,11 @@ lint: dist-js
 	  $(CROSS) cargo clippy --locked --manifest-path $$workspace/Cargo.toml --target-dir target --target $(M0) -- -D warnings || exit; \
 	done
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --all-features -p weir-core -p weir-embedded -p weir-rules
+
+test-api: dist-js
+	tests/api/list.sh $(TARGET)/api
+	@diff -ru tests/api/released $(TARGET)/api || { \
+	  echo 'The public interface has changed. A line that is lost may break programs; to record additions, run `make api`.'; exit 1; }
 
 test-host:
 	cargo test --locked
@@ -75,6 +80,9 @@ bench: dist
 
 budget:
 	$(EMULATOR) cargo run -q --locked -p weir-firmware-tests -- --record
+
+api: dist-js
+	tests/api/list.sh tests/api/released
 
 schema:
 	cargo run -q -p weir-cli -- schema > docs/rules.schema.json
