@@ -167,8 +167,9 @@ impl Fraction {
 
     fn read(text: &str) -> Result<Self, Complaint> {
         // A duration's reader is exact, and already here. A percentage is read as that many seconds.
+        // The space keeps a stray letter from making another unit, such as `ms`.
         let percent = text.trim().strip_suffix('%').ok_or(Complaint::Kind)?;
-        let time: Duration = format!("{percent}s").parse().map_err(|_| Complaint::Range)?;
+        let time: Duration = format!("{percent} s").parse().map_err(|_| Complaint::Range)?;
         Self::of(time.as_micros() as f64 / 1e8)
     }
 }

@@ -54,6 +54,8 @@ fn a_fault_in_a_resource_names_its_place_and_cause() {
         (limit(json!("tennant")), "limits[0]", "did you mean `tenant`?"),
         (json!({ "limits": ["tenant", "tenant"] }), "limits[1]", "twice"),
         (json!({ "breaker": { "failure_rate": 50 } }), "breaker.failure_rate", "write 0.5 or 50%"),
+        (json!({ "breaker": { "failure_rate": "50m%" } }), "breaker.failure_rate", "a share from 0 to 1"),
+        (json!({ "retry": { "jitter": "1min%" } }), "retry.jitter", "a share from 0 to 1"),
         (json!({ "breaker": { "slow_rate": 0.5 } }), "breaker.slow_rate", "slow_call"),
         (json!({ "breaker": { "window": "1s", "window_calls": 5 } }), "breaker.window", "not both"),
         (json!({ "breaker": { "max_open_for": "1s" } }), "breaker.max_open_for", "less than open_for"),
