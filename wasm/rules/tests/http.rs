@@ -93,6 +93,7 @@ fn the_most_specific_match_wins_however_the_request_is_spelt() {
         "/api\\login",
         "/x/..;/api;v=1/login;s",
         "https://other.example/api/login",
+        "https://a%2f:%5c@other.example/api/login",
     ] {
         assert_eq!(route("GET", "", path), "login", "{path}");
     }

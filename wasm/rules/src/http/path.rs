@@ -6,13 +6,14 @@ use percent_encoding::percent_decode;
 /// case, `;parameters`, and empty, `.` and `..` segments. It always ends in a slash.
 pub(crate) fn plain_path(target: &[u8]) -> Vec<u8> {
     let target = before(target, b"?#");
-    let scheme = before(target, b"/");
-    // A proxy's client names the scheme and the host too.
-    let skipped = if scheme.ends_with(b":") { 3 } else { 0 };
+    let is_slash = |byte: &u8| matches!(byte, b'/' | b'\\');
+    // A proxy's client names the scheme and the host too. An encoded slash in a user's name does not end those.
+    let skipped = if before(target, b"/").ends_with(b":") { 3 } else { 0 };
+    let target = target.splitn(skipped + 1, is_slash).nth(skipped).unwrap_or_default();
     let decoded: Vec<u8> = percent_decode(target).map(|byte| byte.to_ascii_lowercase()).collect();
 
     let mut path = Vec::with_capacity(decoded.len() + 2);
-    for segment in decoded.split(|byte| matches!(byte, b'/' | b'\\')).skip(skipped) {
+    for segment in decoded.split(is_slash) {
         match before(segment, b";") {
             b"" | b"." => {}
             b".." => path.truncate(path.iter().rposition(|byte| *byte == b'/').unwrap_or(0)),
