@@ -111,6 +111,22 @@ on_both_stores! {
         assert_eq!(weir.admitted(2, call, 1), 0);
     }
 
+    fn a_call_that_a_cap_never_counted_frees_none_of_its_slots(start) {
+        let file = |system| json!({ "resources": { "api": {} }, "system": system });
+        let (uncapped, capped) = (file(json!({ "max_rate": "99/s" })), file(json!({ "max_concurrent": 1 })));
+        for first in [&uncapped, &capped] {
+            let mut weir = start(first.clone());
+            let call = weir.api();
+            let mut early = weir.ticket(0, call);
+            weir.reload(1, uncapped.clone());
+            weir.ends(1, call, Outcome::Success);
+            weir.reload(2, capped.clone());
+            assert_eq!(weir.admitted(2, call, 2), 1);
+            weir.finish(at(3), &mut early, Outcome::Success);
+            assert_eq!(weir.admitted(3, call, 1), 0);
+        }
+    }
+
     fn a_call_to_a_resource_that_has_gone_still_frees_its_system_slot(start) {
         let system = json!({ "max_concurrent": 1 });
         let mut weir = start(json!({ "resources": { "api": { "bulkhead": { "max_concurrent": 1 } } }, "system": system }));

@@ -105,3 +105,15 @@ fn restoring_under_other_rules_is_a_reload_with_no_calls_in_flight() {
         (2, 6)
     );
 }
+
+#[test]
+fn a_call_from_before_a_restore_frees_no_slot_of_the_cap() {
+    let mut weir =
+        Running::in_memory(json!({ "resources": { "api": {} }, "system": { "max_concurrent": 1 } }));
+    let call = weir.api();
+    let (mut early, bytes) = (weir.ticket(0, call), saved(&*weir, 0));
+    weir.restore(at(0), ms(0), &bytes).unwrap();
+    assert_eq!(weir.admitted(0, call, 2), 1);
+    weir.release(at(0), &mut early);
+    assert_eq!(weir.admitted(0, call, 1), 0);
+}

@@ -16,7 +16,7 @@ use crate::keyed::table::{Slot, Table, TableHead};
 use crate::limiter::rule::LimitRule;
 use crate::run::retry::{RetryRule, RetryState};
 use crate::saved::{Bytes, FORMAT, Handover, Kind};
-use crate::{Duration, Gauge, Switch};
+use crate::{Duration, Gauge, Switch, Update};
 
 /// A cell's identity, and where its store has put it.
 #[derive(Clone, Copy, Debug)]
@@ -81,7 +81,9 @@ struct ResourceStart {
 #[repr(C)]
 struct SystemStart {
     switch: Switch,
-    padding: [u8; 6],
+    padding: [u8; 2],
+    /// The generation since which calls in flight have been counted, cut short.
+    counted_since: u32,
     rule: SystemRule,
     state: PressureState,
 }
@@ -95,6 +97,7 @@ pub(super) struct ResourceCell<'a> {
 
 pub(super) struct SystemCell<'a> {
     pub switch: &'a mut Switch,
+    pub counted_since: &'a mut u32,
     pub pressure: Pressure<'a>,
 }
 
@@ -139,9 +142,10 @@ pub(super) fn resource(body: &mut [u64]) -> Option<ResourceCell<'_>> {
 
 #[inline]
 pub(super) fn system(body: &mut [u64]) -> Option<SystemCell<'_>> {
-    let (SystemStart { switch, rule, state, .. }, rest) = split(body)?;
+    let (SystemStart { switch, counted_since, rule, state, .. }, rest) = split(body)?;
     Some(SystemCell {
         switch,
+        counted_since,
         pressure: Pressure { rule, state, gauges: bytemuck::try_cast_slice_mut(rest).ok()? },
     })
 }
@@ -215,7 +219,7 @@ impl Spec<'_> {
             Self::Leases { .. } => {}
             Self::System { rule, gauges } => {
                 let (start, rest) = split::<SystemStart>(body)?;
-                start.rule = rule;
+                (start.rule, start.counted_since) = (rule, header.generation as u32);
                 split_slice(rest, gauges.len())?
                     .0
                     .iter_mut()
@@ -251,6 +255,9 @@ impl Spec<'_> {
                 *cell.switch = start.switch;
                 if !handover.is_restart {
                     cell.pressure.adopt(&start.rule, start.state, old, handover.now);
+                    if start.rule.heeds(Update::Released) {
+                        *cell.counted_since = start.counted_since;
+                    }
                 }
             }
         }

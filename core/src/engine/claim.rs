@@ -46,6 +46,8 @@ pub struct Claim {
     pub(super) resource: Option<ResourceId>,
     pub(super) pass: Option<Pass>,
     pub(super) system_slot: Option<Instant>,
+    /// Which count of the calls in flight that slot is in.
+    pub(super) counted_since: u32,
     pub(super) would_refuse: Option<Reason>,
     cost: u32,
     /// A bit for each of `held` that is in use.
@@ -66,6 +68,7 @@ impl Claim {
             resource,
             pass: None,
             system_slot: None,
+            counted_since: 0,
             would_refuse: None,
             cost,
             places: 0,
@@ -138,7 +141,9 @@ impl<L: Lists, S: Store> Cells<'_, L, S> {
             let taken_at = claim.system_slot.unwrap_or_default();
             let renewed = self.visit_system(|cell| {
                 let mut taken_at = taken_at;
-                cell.pressure.update(&mut taken_at, update);
+                if matches!(update, Update::Ended(..)) || *cell.counted_since == claim.counted_since {
+                    cell.pressure.update(&mut taken_at, update);
+                }
                 (taken_at, true)
             });
             claim.system_slot = claim.system_slot.map(|taken_at| renewed.unwrap_or(taken_at));

@@ -125,6 +125,7 @@ impl<'a, L: Lists, S: Store> Cells<'a, L, S> {
     fn charge_system(&mut self, call: &Call<'_>, claim: &mut Claim) -> Result<(), Refusal> {
         if self.plan.system.rule.counts_calls() {
             let taken_at = self.visit_system(|cell| {
+                claim.counted_since = *cell.counted_since;
                 (cell.pressure.check(call.get_priority()).map(|_| cell.pressure.commit()), true)
             });
             claim.system_slot = Some(taken_at.ok_or(Refusal::CONTENDED)??);
