@@ -213,17 +213,18 @@ impl FromStr for Duration {
             return Err(malformed);
         }
 
-        let fraction = fraction.trim_end_matches('0');
-        let too_fine = fault("a duration is a whole number of microseconds");
-        let scale = 10u64.checked_pow(fraction.len() as u32).ok_or(too_fine)?;
-        let scaled = (whole.bytes().chain(fraction.bytes()))
-            .try_fold(0u64, |sum, digit| sum.checked_mul(10)?.checked_add((digit - b'0').into()))
-            .and_then(|digits| digits.checked_mul(unit.0))
-            .ok_or(too_long)?;
-        if !scaled.is_multiple_of(scale) {
-            return Err(too_fine);
-        }
-        Some(Self(scaled / scale)).filter(|span| *span <= Self::LONGEST_SETTING).ok_or(too_long)
+        // From the last decimal to the first, so that no number of them can overflow.
+        let worth = |digit: u8| u64::from(digit - b'0') * unit.0;
+        let part = (fraction.bytes().rev())
+            .try_fold(0, |sum, digit| {
+                Some(sum + worth(digit)).filter(|sum| sum % 10 == 0).map(|sum| sum / 10)
+            })
+            .ok_or(fault("a duration is a whole number of microseconds"))?;
+        let whole = whole.bytes().try_fold(0u64, |sum, digit| sum.checked_mul(10)?.checked_add(worth(digit)));
+        whole
+            .map(|whole| Self(whole) + Self(part))
+            .filter(|span| *span <= Self::LONGEST_SETTING)
+            .ok_or(too_long)
     }
 }
 
@@ -274,6 +275,8 @@ mod tests {
             (" 250 ms ", 250_000),
             (".5s", 500_000),
             ("1.250000000000000000000000s", 1_250_000),
+            ("1.000000005d", 86_400_000_432),
+            ("100000000.000001s", 100_000_000_000_001),
             ("1m", 60_000_000),
             ("2 Hours", 7_200_000_000),
             ("0s", 0),
@@ -294,6 +297,7 @@ mod tests {
             ("1.2.3s", "a number and a unit"),
             ("1M", "a number and a unit"),
             ("0.5us", "whole number of microseconds"),
+            ("0.3333333333333333s", "whole number of microseconds"),
             ("3001d", "at most 3000d"),
             ("99999999999999999999999s", "at most 3000d"),
         ] {
