@@ -63,7 +63,8 @@ pub(crate) struct OldTable<'a> {
 impl<'a> OldTable<'a> {
     pub fn read(mut bytes: Bytes<'a>) -> Option<Self> {
         let (rule, head): (_, TableHead) = (bytes.read()?, bytes.read()?);
-        let slots = bytes.take(usize::try_from(head.slots).ok()?.checked_mul(size_of::<Slot>())?)?;
+        let count = usize::try_from(head.slots).ok().filter(|count| *count > 0)?;
+        let slots = bytes.take(count.checked_mul(size_of::<Slot>())?)?;
         Some(Self { rule, head, slots, rings: bytes })
     }
 

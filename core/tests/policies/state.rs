@@ -8,6 +8,12 @@ fn saved(policy: &impl Persist, millis: u64) -> Vec<u8> {
     bytes
 }
 
+/// Makes the checksum right for bytes that were changed.
+fn seal(bytes: &mut [u8]) {
+    let (covered, checksum) = bytes.split_last_chunk_mut().unwrap();
+    *checksum = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC).checksum(covered).to_le_bytes();
+}
+
 #[test]
 fn a_bucket_keeps_the_tokens_that_it_had_left() {
     let left_after = |spent, rate, burst| {
@@ -162,7 +168,17 @@ fn bytes_that_were_changed_or_cut_short_are_refused_and_change_nothing() {
 fn bytes_from_a_later_format_are_refused_by_name() {
     let mut bytes = saved(&Switch::new(), 0);
     bytes[4] = 2;
-    let (covered, checksum) = bytes.split_last_chunk_mut().unwrap();
-    *checksum = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC).checksum(covered).to_le_bytes();
+    seal(&mut bytes);
     assert_eq!(Switch::new().restore(at(0), ms(0), &bytes), Err(RestoreError::UnknownVersion(2)));
+}
+
+#[test]
+fn a_saved_table_that_claims_to_have_no_slots_is_passed_over() {
+    let new = || Keyed::<_, 4>::new(TokenBucket::new(Rate::per_hour(1), 3), 1);
+    let mut bytes = saved(&new(), 0);
+    assert_eq!(std::mem::take(&mut bytes[104]), 4, "this is the number of slots");
+    seal(&mut bytes);
+    let mut table = new();
+    assert_eq!(table.restore(at(0), ms(0), &bytes), Ok(()));
+    assert_eq!(admitted(&mut table, 0, 9), 3);
 }
