@@ -9,10 +9,12 @@ M4 := thumbv7em-none-eabihf
 NODE_TEST := node --test --test-concurrency=1 --test-timeout=300000 --test-reporter=spec
 TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 WASM := $(TARGET)/wasm32-unknown-unknown
+FUZZ_SECONDS ?= 60
+FUZZ_TARGETS ?= $(basename $(notdir $(wildcard tests/fuzz/src/bin/*.rs)))
 NODE_TOOLS := node_modules/.package-lock.json
 export PATH := $(CURDIR)/node_modules/.bin:$(PATH)
 
-.PHONY: test lint test-api test-host test-cross test-firmware test-js test-proxy test-fleet dist dist-js dist-proxy bench budget schema api
+.PHONY: test lint test-api test-host test-cross test-firmware test-js test-proxy test-fleet dist dist-js dist-proxy bench budget fuzz schema api
 .PHONY: run-firmware run-storm run-radio run-node run-worker run-envoy run-fleet
 
 test: lint test-api test-host test-cross test-firmware test-js test-proxy test-fleet
@@ -37,8 +39,9 @@ lint: dist-js
 	biome ci --error-on-warnings
 	tsc -p . && tsc -p examples/worker
 	cargo fmt --version && cargo clippy --version || rustup component add rustfmt clippy
-	for workspace in . $(FIRMWARE); do (cd $$workspace && cargo fmt --all --check) || exit; done
+	for workspace in . tests/fuzz $(FIRMWARE); do (cd $$workspace && cargo fmt --all --check) || exit; done
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	cargo clippy --locked --manifest-path tests/fuzz/Cargo.toml --target-dir target -- -D warnings
 	$(CROSS) cargo clippy --locked -p weir-proxy -p weir-js-hot -p weir-empty-filter --target wasm32-unknown-unknown -- -D warnings
 	for workspace in $(FIRMWARE); do \
 	  $(CROSS) cargo clippy --locked --manifest-path $$workspace/Cargo.toml --target-dir target --target $(M0) -- -D warnings || exit; \
@@ -83,6 +86,14 @@ budget:
 
 api: dist-js
 	tests/api/list.sh tests/api/released
+
+# The sanitizers need nightly Rust, and the code under test forbids unsafe. Overflow checks are on.
+# The bytes are only choices, so tracing comparisons would cost a third of the time and guide nothing.
+fuzz:
+	for target in $(FUZZ_TARGETS); do \
+	  $(TOOLS) cargo-fuzz -- cargo fuzz run --fuzz-dir tests/fuzz --sanitizer none --no-trace-compares --codegen-units 16 \
+	    $$target -- -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -len_control=0 -timeout=10 || exit; \
+	done
 
 schema:
 	cargo run -q -p weir-cli -- schema > docs/rules.schema.json

@@ -47,6 +47,7 @@ while [ "$1" != -- ]; do
     redis) debian redis-server redis-server ;;
     wrk) debian wrk wrk ;;
     chromium) debian chromium chromium ;;
+    cargo-fuzz) crate cargo-fuzz cargo-fuzz 0.13.2 ;;
     defmt-print) crate defmt-print defmt-print 1.2.0 ;;
     *) echo "there is no set-up for $1" >&2 && exit 1 ;;
   esac

@@ -1,0 +1,60 @@
+//! What each store does in a way of its own.
+
+use weir_core::internal::{Memory, Store, Swapped};
+use weir_core::{Duration, Engine, Instant, Persist, Policy};
+use weir_rules::{Heap, Host, RuleFile};
+use weir_tests::MockValues;
+
+use crate::saved::save;
+
+pub const HOST: &Host = &Host::new(7);
+
+pub type Owned = Memory<Box<[u64]>>;
+pub type Shared = Swapped<MockValues>;
+
+pub trait Kind: Store + Sized {
+    /// A shared store cannot be saved, and never deletes a cell.
+    const IS_SHARED: bool;
+
+    fn start(rules: &RuleFile) -> Engine<Heap, Self>;
+
+    fn reload(engine: &mut Engine<Heap, Self>, rules: &RuleFile, now: Instant, generation: u64);
+
+    /// Saves the engine, and restores it `elapsed` later: into a `new` one, or else into itself.
+    fn restart(_: &mut Engine<Heap, Self>, _new: Option<&RuleFile>, _now: Instant, _elapsed: Duration) {}
+}
+
+impl Kind for Owned {
+    const IS_SHARED: bool = false;
+
+    fn start(rules: &RuleFile) -> Engine<Heap, Self> {
+        rules.engine(HOST)
+    }
+
+    fn reload(engine: &mut Engine<Heap, Self>, rules: &RuleFile, now: Instant, _: u64) {
+        rules.reload(engine, now, HOST);
+    }
+
+    fn restart(engine: &mut Engine<Heap, Self>, new: Option<&RuleFile>, now: Instant, elapsed: Duration) {
+        let bytes = save(engine, engine.latest());
+        if let Some(rules) = new {
+            *engine = rules.engine(&Host::new(8));
+        }
+        engine.restore(now, elapsed, &bytes).unwrap();
+    }
+}
+
+impl Kind for Shared {
+    const IS_SHARED: bool = true;
+
+    fn start(rules: &RuleFile) -> Engine<Heap, Self> {
+        Engine::new(rules.plan(HOST), Swapped::new(MockValues::default(), 7, 0, Instant::ZERO)).unwrap()
+    }
+
+    fn reload(engine: &mut Engine<Heap, Self>, rules: &RuleFile, now: Instant, generation: u64) {
+        let store = Swapped::new(engine.store().values().worker(), generation, generation, now);
+        let mut new = Engine::new(rules.plan(HOST), store).unwrap();
+        new.take_over_from(engine);
+        *engine = new;
+    }
+}

@@ -1,0 +1,11 @@
+//! The properties that are fuzzed. Each `check` makes a case of any bytes, and panics if Weir gets it wrong.
+//!
+//! `make fuzz` searches for such bytes with libFuzzer, and `cargo test` tries a few thousand seeded ones.
+
+pub mod addresses;
+pub mod engine;
+mod input;
+pub mod quantities;
+pub mod routes;
+pub mod rule_files;
+pub mod saved;
