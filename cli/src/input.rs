@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde_json::Value;
 use serde_saphyr::UserMessageFormatter;
 use weir_rules::{MAX_FILE_BYTES, RuleFile};
 
@@ -32,7 +33,7 @@ pub fn read_rules(path: &Path) -> Result<RuleFile> {
     let read = || {
         let text = read_text(path)?;
         // JSON goes through the very parser that the proxy filter uses.
-        if is_json(path) { Ok(RuleFile::from_json(&text)?) } else { from_yaml(&text) }
+        anyhow::Ok(if is_json(path) { RuleFile::from_json(&text)? } else { from_yaml(&text)?.0 })
     };
     read().with_context(|| path.display().to_string())
 }
@@ -42,15 +43,7 @@ pub fn read_rules_as_json(path: &Path) -> Result<(RuleFile, String)> {
     let read = || {
         let mut text = read_text(path)?;
         if !is_json(path) {
-            // This gives a fault its line.
-            from_yaml(&text)?;
-            let file: serde_json::Value = serde_saphyr::from_str_with_options(&text, yaml_options())?;
-            // That is how a file looks when it is cut short, and serving it would leave a fleet unguarded.
-            ensure!(
-                !file.get("resources").is_some_and(|section| section.is_null()),
-                "resources: there is nothing under it; for none, write {{}}"
-            );
-            text = file.to_string();
+            text = from_yaml(&text)?.1.to_string();
         }
         anyhow::Ok((RuleFile::from_json(&text)?, text))
     };
@@ -66,12 +59,38 @@ fn yaml_options() -> serde_saphyr::Options {
     }
 }
 
-fn from_yaml(text: &str) -> Result<RuleFile> {
+/// The rules, and the file as JSON.
+fn from_yaml(text: &str) -> Result<(RuleFile, Value)> {
     let describe = |error: &serde_saphyr::Error| error.render_with_formatter(&UserMessageFormatter);
     let mut problem = None;
     let rules = serde_saphyr::with_deserializer_from_str_with_options(text, yaml_options(), |parser| {
         RuleFile::from_parser(parser, describe)
             .map_err(|found| serde::de::Error::custom(problem.insert(found)))
     });
-    rules.map_err(|error| problem.map_or_else(|| anyhow!(describe(&error)), Into::into))
+    let rules = rules.map_err(|error| problem.map_or_else(|| anyhow!(describe(&error)), Into::into))?;
+
+    // `breaker:` looks like a breaker, and is none. It is also how a file looks when it is cut short.
+    let file = serde_saphyr::from_str_with_options(text, yaml_options())?;
+    if let Some(path) = first_blank(&file) {
+        let path = path.strip_prefix('.').unwrap_or(&path);
+        bail!(
+            "{path}: there is nothing under it; give it a value ({{}} for a section's defaults), or remove it"
+        );
+    }
+    Ok((rules, file))
+}
+
+/// The path of the first setting that has no value.
+fn first_blank(value: &Value) -> Option<String> {
+    match value {
+        Value::Null => Some(String::new()),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .find_map(|(index, item)| first_blank(item).map(|rest| format!("[{index}]{rest}"))),
+        Value::Object(settings) => {
+            settings.iter().find_map(|(name, value)| first_blank(value).map(|rest| format!(".{name}{rest}")))
+        }
+        _ => None,
+    }
 }

@@ -49,6 +49,11 @@ fn a_fault_gives_the_file_the_place_and_what_was_meant() {
         (RULES.replace("1min", "60").into(), &["resources.login.breaker.open_for", "with its unit"]),
         (RULES.replace("20", "2.5").into(), &["resources.login.limits[0].burst", "a whole number from 0"]),
         (RULES.replace("- {", "{").into(), &["resources.login.limits", "begin each with a dash"]),
+        (
+            b"resources:\n  api:\n    breaker:\n".into(),
+            &["resources.api.breaker: there is nothing under it", "{}"],
+        ),
+        (RULES.replace("key: ip", "key: ").into(), &["resources.login.limits[0].key: there is nothing"]),
         (RULES.replace("ip }", "ip").into(), &["line "]),
         (format!("{RULES}  login: {{}}\n").into(), &["login", "line 6"]),
         (format!("{RULES}---\n{RULES}").into(), &["document"]),
