@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use plotters::chart::MeshStyle;
+use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 use weir_core::Reason;
 
@@ -10,7 +12,7 @@ pub type Colour = RGBColor;
 
 pub const ADMITTED: Colour = RGBColor(0x2f, 0xa3, 0x7c);
 pub const LATENCY: Colour = RGBColor(0x4a, 0x7f, 0xd6);
-const TEXT: Colour = RGBColor(0x66, 0x72, 0x7f);
+pub const TEXT: Colour = RGBColor(0x66, 0x72, 0x7f);
 const GRID: Colour = RGBColor(0xe6, 0xeb, 0xf1);
 
 pub const fn colour_of(reason: Reason) -> Colour {
@@ -38,6 +40,43 @@ pub struct Series {
     pub points: Vec<(f64, f64)>,
 }
 
+/// The upper edge of each series, with those before it underneath. All have their points at the same times.
+pub fn stacked(stack: &[Series]) -> Vec<Series> {
+    let mut tops: Vec<Series> = Vec::new();
+    for Series { colour, points } in stack {
+        let below = |index: usize| tops.last().map_or(0.0, |top| top.points[index].1);
+        let points =
+            points.iter().enumerate().map(|(index, (at, value))| (*at, value + below(index))).collect();
+        tops.push(Series { colour: *colour, points });
+    }
+    tops
+}
+
+pub type Axes<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
+
+/// The grid and labels that all charts have.
+pub fn grid<'a, 'b, 'c>(
+    axes: &'c mut Axes<'a, 'b>,
+) -> MeshStyle<'a, 'c, RangedCoordf64, RangedCoordf64, SVGBackend<'b>> {
+    let mut grid = axes.configure_mesh();
+    grid.disable_x_mesh()
+        .max_light_lines(0)
+        .bold_line_style(GRID)
+        .axis_style(GRID)
+        .label_style(("sans-serif", 14).into_font().color(&TEXT))
+        .y_labels(5)
+        .y_label_formatter(&|value| format!("{}", *value as f32));
+    grid
+}
+
+/// Fills the areas under [`stacked`] series.
+pub fn fill(axes: &mut Axes<'_, '_>, tops: Vec<Series>) -> Result<()> {
+    for top in tops.into_iter().rev() {
+        axes.draw_series(AreaSeries::new(top.points, 0.0, top.colour))?;
+    }
+    Ok(())
+}
+
 pub struct Chart<'a> {
     pub size: (u32, u32),
     pub seconds: Range<f64>,
@@ -47,44 +86,21 @@ pub struct Chart<'a> {
 
 impl Chart<'_> {
     pub fn svg(&self) -> Result<String> {
-        let mut tops: Vec<Vec<(f64, f64)>> = Vec::new();
-        for series in self.stack {
-            let below = |index: usize| tops.last().map_or(0.0, |top| top[index].1);
-            tops.push(
-                series
-                    .points
-                    .iter()
-                    .enumerate()
-                    .map(|(index, (at, value))| (*at, value + below(index)))
-                    .collect(),
-            );
-        }
-        let highest = tops.iter().flatten().fold(1.0, |highest: f64, (_, value)| highest.max(*value));
+        let tops = stacked(self.stack);
+        let highest =
+            tops.iter().flat_map(|top| &top.points).fold(1.0, |highest: f64, (_, value)| highest.max(*value));
 
         let mut svg = String::new();
         {
             let area = SVGBackend::with_string(&mut svg, self.size).into_drawing_area();
-            let mut chart = ChartBuilder::on(&area)
+            let mut axes = ChartBuilder::on(&area)
                 .margin_top(8)
                 .margin_right(12)
                 .x_label_area_size(22)
                 .y_label_area_size(42)
                 .build_cartesian_2d(self.seconds.clone(), 0.0..highest * 1.1)?;
-            chart
-                .configure_mesh()
-                .disable_x_mesh()
-                .max_light_lines(0)
-                .bold_line_style(GRID)
-                .axis_style(GRID)
-                .label_style(("sans-serif", 14).into_font().color(&TEXT))
-                .x_labels(5)
-                .y_labels(5)
-                .x_label_formatter(&|seconds| format!("{seconds}s"))
-                .y_label_formatter(&|value| format!("{}", *value as f32))
-                .draw()?;
-            for (series, top) in self.stack.iter().zip(tops).rev() {
-                chart.draw_series(AreaSeries::new(top, 0.0, series.colour))?;
-            }
+            grid(&mut axes).x_labels(5).x_label_formatter(&|seconds| format!("{seconds}s")).draw()?;
+            fill(&mut axes, tops)?;
         }
         Ok(svg)
     }

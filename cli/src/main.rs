@@ -15,6 +15,8 @@ use anyhow::Result;
 use clap::Parser;
 use indicatif::HumanBytes;
 
+use crate::replay::counted;
+
 /// Checks Weir rule files, replays traffic through them, and serves them to a fleet.
 #[derive(Parser)]
 #[command(name = "weir", version)]
@@ -25,16 +27,7 @@ enum Command {
         rules: PathBuf,
     },
     /// Show what the rules would have done to recorded traffic
-    #[command(after_help = replay::TRACE_HELP)]
-    Replay {
-        /// Print one line of JSON for each call, instead of a summary
-        #[arg(long)]
-        json: bool,
-        /// A rule file: JSON if its name ends in .json, and otherwise YAML
-        rules: PathBuf,
-        /// One JSON object for each call, a line each, or - for standard input
-        trace: PathBuf,
-    },
+    Replay(replay::Options),
     /// Serve live rules, cluster limits and a console to a fleet
     Serve(serve::Options),
     /// Print the rule file's JSON Schema
@@ -49,9 +42,8 @@ fn check(path: &Path, out: &mut impl Write) -> Result<()> {
     for warning in &warnings {
         eprintln!("warning: {}: {warning}", path.display());
     }
-    let resources = replay::counted(rules.resources().count() as u64, "resource");
-    let (warnings, memory) =
-        (replay::counted(warnings.len() as u64, "warning"), HumanBytes(rules.state_bytes()));
+    let resources = counted(rules.resources().count() as u64, "resource");
+    let (warnings, memory) = (counted(warnings.len() as u64, "warning"), HumanBytes(rules.state_bytes()));
     Ok(writeln!(out, "{} is sound: {resources}, {warnings}, {memory} of state.", path.display())?)
 }
 
@@ -59,9 +51,7 @@ fn run(command: Command) -> Result<()> {
     let mut out = BufWriter::new(io::stdout());
     match command {
         Command::Check { rules } => check(&rules, &mut out)?,
-        Command::Replay { json, rules, trace } => {
-            replay::run(&input::read_rules(&rules)?, &trace, json, &mut out)?
-        }
+        Command::Replay(options) => replay::run(&options, &mut out)?,
         Command::Serve(options) => serve::run(options)?,
         Command::Schema => writeln!(out, "{}", serde_json::to_string_pretty(&weir_rules::json_schema())?)?,
     }

@@ -91,7 +91,8 @@ fn keys_costs_and_priorities_reach_the_limits() {
 
 #[test]
 fn a_trace_reads_the_same_however_it_was_saved() {
-    for trace in savings("{\"at_us\": 0}\n{\"at_us\": 5}\n") {
+    let floats = "{\"at_us\": 1e3, \"cost\": 1.0}\n{\"at_us\": 1005.0, \"duration_us\": null}";
+    for trace in savings("{\"at_us\": 0}\n{\"at_us\": 5}\n").into_iter().chain([floats.into()]) {
         let decisions = folder("{ limits: [{ rate: 1/10us, max_wait: 1s }] }", trace).replay("rules.yaml");
         assert_eq!(decisions, [after(0), after(5)]);
     }
@@ -101,6 +102,11 @@ fn a_trace_reads_the_same_however_it_was_saved() {
 fn a_bad_line_is_named_and_the_calls_before_it_are_still_printed() {
     for (line, cause) in [
         (r#"{"at_us": -1}"#, "at_us: "),
+        (r#"{"at_us": 1.5}"#, "at_us: 1.5 is not a whole number"),
+        (
+            r#"{"at_us": 1, "cost": 4294967296}"#,
+            "cost: 4294967296 is not a whole number from 0 to 4294967295",
+        ),
         (r#"{"at": 1}"#, "missing field `at_us`"),
         (r#"{"at_us": 1, "outcome": "failed"}"#, "outcome: "),
         (r#"{"at_us": 1, "resource": "apii"}"#, "did you mean `api`?"),

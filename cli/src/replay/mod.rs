@@ -1,23 +1,36 @@
 //! `weir replay`: what would these rules have done to this traffic?
 
+mod arrival;
+mod jsonl;
+mod lines;
+mod log;
+mod notes;
+mod plot;
 mod report;
 mod simulation;
-mod trace;
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use anyhow::{Context, Result};
-use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
-use weir_rules::{Feature, RuleFile};
+use anyhow::{Context, Result, anyhow};
+use clap::{Args, ValueEnum};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use weir_rules::RuleFile;
 
+use self::arrival::Trace;
+use self::jsonl::Jsonl;
+use self::lines::LineReader;
+use self::log::{ENVOY, Log, NGINX};
+pub use self::notes::counted;
+use self::plot::Plot;
 use self::report::{Lines, Report, Summary};
 use self::simulation::Simulation;
-use self::trace::Trace;
+use crate::input::read_rules;
 
-pub const TRACE_HELP: &str = "\
-Each line of the trace is a call. Only at_us is required, and resource too if the rules have several:
+const TRACE_HELP: &str = "\
+In jsonl, each line is a call. Only at_us is required, and resource too if the rules have several:
 
   {\"at_us\": 1500, \"resource\": \"login\", \"key\": \"192.0.2.1\", \"cost\": 1,
    \"priority\": \"normal\", \"duration_us\": 800, \"outcome\": \"ok\"}
@@ -27,48 +40,79 @@ priority is low, normal or critical. outcome is ok, error, ignore or lost (it ne
 /// A shorter trace is over before a progress bar could be read.
 const LONG_TRACE_BYTES: u64 = 16 << 20;
 
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+#[derive(Args)]
+#[command(after_help = TRACE_HELP)]
+pub struct Options {
+    /// What the trace is: JSON lines, or an access log in that server's default format
+    #[arg(long, value_enum, default_value_t = Format::Jsonl)]
+    format: Format,
+    /// Print one line of JSON for each call, instead of a summary
+    #[arg(long)]
+    json: bool,
+    /// Also draw the traffic over time, into this file
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
+    /// A rule file: JSON if its name ends in .json, and otherwise YAML
+    rules: PathBuf,
+    /// The recorded traffic, a line for each call, or - for standard input
+    trace: PathBuf,
 }
 
-pub fn run(rules: &RuleFile, path: &Path, json: bool, out: &mut impl Write) -> Result<()> {
-    let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-    let source = open(path, json).with_context(|| name.clone())?;
-    note_what_is_left_out(rules);
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Jsonl,
+    Nginx,
+    Envoy,
+}
 
-    let mut report: Box<dyn Report + '_> =
-        if json { Box::new(Lines::new(out)) } else { Box::new(Summary::new(rules, out)) };
-    let mut simulation = Simulation::new(rules, &mut *report);
-    let mut trace = Trace::new(source, simulation.resources());
+pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
+    let rules = Rc::new(read_rules(&options.rules)?);
+    let mut plot = options.plot.as_deref().map(|path| Plot::new(path, &rules, options.format)).transpose()?;
+    let mut printed: Box<dyn Report + '_> =
+        if options.json { Box::new(Lines::new(out)) } else { Box::new(Summary::new(&rules, out)) };
+
+    let mut reports: Vec<&mut dyn Report> = vec![&mut *printed];
+    reports.extend(plot.as_mut().map(|plot| plot as &mut dyn Report));
+    let played = play(&rules, options, Simulation::new(&rules, reports));
+    let Some(plot) = plot else { return Ok(printed.finish(&played?)?) };
+
+    // A closed pipe is otherwise no fault, so it is made one of another type.
+    let engine = played.map_err(|error| anyhow!("{error:#}; no plot was drawn"))?;
+    plot.save()?;
+    Ok(printed.finish(&engine)?)
+}
+
+fn play(
+    rules: &Rc<RuleFile>,
+    options: &Options,
+    mut simulation: Simulation<'_>,
+) -> Result<weir_rules::Engine> {
+    let path = &options.trace;
+    let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
+    let lines = LineReader::new(open(path, options.json).with_context(|| name.clone())?, options.format);
+    let mut trace: Box<dyn Trace> = match options.format {
+        Format::Jsonl => Box::new(Jsonl::new(lines, rules)),
+        Format::Nginx => Box::new(Log::new(lines, rules, &NGINX)),
+        Format::Envoy => Box::new(Log::new(lines, rules, &ENVOY)),
+    };
+
     // The calls before a bad line still get their lines of output.
-    let mut has_keys = None;
     let read = loop {
         match trace.next_arrival() {
-            Ok(Some(arrival)) => {
-                *has_keys.get_or_insert(false) |= arrival.call().get_key().is_some();
-                simulation.arrive(arrival)?;
-            }
-            end => break end.with_context(|| name),
+            Ok(Some(arrival)) => simulation.arrive(arrival)?,
+            end => break end.context(name),
         }
     };
     let (engine, out_of_order) = simulation.finish()?;
-    drop(trace);
     read?;
 
-    match (has_keys, rules.key_sources().count()) {
-        (Some(false), 1..) => eprintln!("note: the rules have keys, but no line has a `key` field"),
-        (Some(true), 2..) => {
-            eprintln!("note: the rules have several keys, and each line's `key` stands for them all")
-        }
-        _ => {}
+    let notes = trace.notes(out_of_order);
+    // This clears the progress bar.
+    drop(trace);
+    for note in notes::left_out_of_any_replay(rules).chain(notes) {
+        eprintln!("note: {note}");
     }
-    if out_of_order > 0 {
-        let calls = counted(out_of_order, "call");
-        eprintln!(
-            "note: {calls} came earlier than the line before, and arrived with it instead; sort the trace by at_us"
-        );
-    }
-    Ok(report.finish(&engine)?)
+    Ok(engine)
 }
 
 /// The progress bar draws only on a terminal, and stays out of the way of lines that go there too.
@@ -85,23 +129,4 @@ fn open(path: &Path, json: bool) -> Result<Box<dyn Read>> {
     Ok(Box::new(
         ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear).wrap_read(file),
     ))
-}
-
-fn note_what_is_left_out(rules: &RuleFile) {
-    for (feature, why) in [
-        (Feature::Http, "a trace has no HTTP requests or responses"),
-        (Feature::Retry, "a trace has one outcome for each call"),
-        (Feature::Cluster, "the trace stands for the whole cluster"),
-        (Feature::Gauges, "a trace has no readings"),
-    ] {
-        let settings = rules.settings_that_need(feature);
-        if let [first, rest @ ..] = &settings[..] {
-            let others = if rest.is_empty() {
-                String::new()
-            } else {
-                format!(" and {}", counted(rest.len() as u64, "other setting"))
-            };
-            eprintln!("note: {why}, so replay leaves out {first}{others}");
-        }
-    }
 }

@@ -1,16 +1,17 @@
-//! The two outputs of a replay: a line for each call, or a summary for people.
+//! What a replay prints: a line for each call, or a summary for people.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::io::{self, Write};
 
 use indicatif::HumanCount;
 use serde::Serialize;
-use weir_core::{BreakerState, Duration, Instant, Reason, ResourceId, Stats, Verdict};
+use weir_core::{BreakerState, Duration, Instant, Reason, Stats, Verdict};
 use weir_rules::{Engine, RuleFile};
 
-use super::counted;
+use super::notes::counted;
 
 /// What became of one call.
+#[derive(Clone, Copy)]
 pub struct Decision {
     /// Its position in the trace.
     pub number: u64,
@@ -19,19 +20,28 @@ pub struct Decision {
     pub at: Instant,
     pub verdict: Verdict,
     pub would_refuse: Option<Reason>,
+    pub has_failed: bool,
     /// Its breaker's state, just after it ended or was refused.
     pub state: Option<BreakerState>,
 }
 
 pub trait Report {
+    fn arrive(&mut self, _resource: Option<usize>, _: Instant) {}
+
     /// Decisions come as calls end, which is not the order in which they arrived.
     fn decide(&mut self, decision: Decision) -> io::Result<()>;
 
-    fn breaker_opened(&mut self, _: ResourceId) {}
+    fn breaker_changed(&mut self, _resource: usize, _: Instant, _: BreakerState) {}
 
     fn finish(&mut self, _: &Engine) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// The resources' names, and then one for the calls to none of them.
+pub fn headings(rules: &RuleFile) -> impl Iterator<Item = String> {
+    let rest = if rules.resources().next().is_some() { "(no resource)" } else { "all calls" };
+    rules.resources().chain([rest]).map(|name| name.escape_debug().to_string())
 }
 
 #[derive(Serialize)]
@@ -91,22 +101,23 @@ struct Tally {
     delayed: u64,
     total_wait: Duration,
     longest_wait: Duration,
+    failed: u64,
     refused: Vec<(Reason, u64)>,
+    openings: u64,
 }
 
 pub struct Summary<'a, W> {
     rules: &'a RuleFile,
     out: W,
-    /// One for each resource, or one for all calls if there is none.
+    /// One for each resource, and then one for the calls to none.
     tallies: Vec<Tally>,
-    openings: HashMap<ResourceId, u64>,
     span: Option<(Instant, Instant)>,
 }
 
 impl<'a, W> Summary<'a, W> {
     pub fn new(rules: &'a RuleFile, out: W) -> Self {
-        let tallies = vec![Tally::default(); rules.resources().count().max(1)];
-        Self { rules, out, tallies, openings: HashMap::new(), span: None }
+        let tallies = vec![Tally::default(); rules.resources().count() + 1];
+        Self { rules, out, tallies, span: None }
     }
 }
 
@@ -132,7 +143,7 @@ impl Tally {
             .map(|reason| (format!("  dry run: {}", reason.name()), stats.would_refuse(*reason), ""));
         let admitted = [
             ("  delayed", self.delayed, &*waits),
-            ("  failed", stats.failed(), ""),
+            ("  failed", self.failed, ""),
             ("  slow", stats.slow(), ""),
         ];
         for (label, count, remark) in admitted
@@ -160,13 +171,15 @@ impl Tally {
 }
 
 impl<W: Write> Report for Summary<'_, W> {
-    fn decide(&mut self, Decision { resource, at, verdict, .. }: Decision) -> io::Result<()> {
+    fn decide(&mut self, Decision { resource, at, verdict, has_failed, .. }: Decision) -> io::Result<()> {
         self.span = Some(self.span.map_or((at, at), |(first, last)| (first.min(at), last.max(at))));
-        let tally = &mut self.tallies[resource.unwrap_or(0)];
+        let last = self.tallies.len() - 1;
+        let tally = &mut self.tallies[resource.unwrap_or(last)];
         tally.calls += 1;
         match verdict {
             Ok(wait) => {
                 tally.admitted += 1;
+                tally.failed += u64::from(has_failed);
                 tally.delayed += u64::from(!wait.is_zero());
                 (tally.total_wait, tally.longest_wait) =
                     (tally.total_wait + wait, tally.longest_wait.max(wait));
@@ -179,8 +192,8 @@ impl<W: Write> Report for Summary<'_, W> {
         Ok(())
     }
 
-    fn breaker_opened(&mut self, resource: ResourceId) {
-        *self.openings.entry(resource).or_default() += 1;
+    fn breaker_changed(&mut self, resource: usize, _: Instant, state: BreakerState) {
+        self.tallies[resource].openings += u64::from(state == BreakerState::Open);
     }
 
     fn finish(&mut self, engine: &Engine) -> io::Result<()> {
@@ -188,13 +201,13 @@ impl<W: Write> Report for Summary<'_, W> {
         let calls = self.tallies.iter().map(|tally| tally.calls).sum();
         writeln!(self.out, "{} over {}", counted(calls, "call"), readable(last - first))?;
 
-        let names = self.rules.resources().chain(["all calls"]);
-        for (name, tally) in names.zip(&self.tallies).filter(|(_, tally)| tally.calls > 0) {
-            let resource = engine.resource(name);
-            writeln!(self.out, "\n{}: {}", name.escape_debug(), counted(tally.calls, "call"))?;
-            tally.write(&mut self.out, resource.and_then(|id| engine.stats(id)).unwrap_or(&Stats::new()))?;
-            if let Some(openings) = resource.and_then(|id| self.openings.get(&id)) {
-                writeln!(self.out, "  The breaker opened {}.", counted(*openings, "time"))?;
+        let stats = self.rules.resources().map(|name| engine.stats(engine.resource(name)?)).chain([None]);
+        let sections = headings(self.rules).zip(stats).zip(&self.tallies);
+        for ((heading, stats), tally) in sections.filter(|(_, tally)| tally.calls > 0) {
+            writeln!(self.out, "\n{heading}: {}", counted(tally.calls, "call"))?;
+            tally.write(&mut self.out, stats.unwrap_or(&Stats::new()))?;
+            if tally.openings > 0 {
+                writeln!(self.out, "  The breaker opened {}.", counted(tally.openings, "time"))?;
             }
         }
         Ok(())

@@ -4,12 +4,15 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use std::io;
 
-use weir_core::internal::{Admission, Claim, Progress, Waiter};
-use weir_core::{BreakerState, Change, Duration, Guard, Instant, Outcome, Policy, Reason, Refusal, Ticket};
+use weir_core::internal::Claim;
+use weir_core::{
+    Admission, Change, Duration, Guard, Instant, Outcome, Policy, Progress, Reason, Refusal, ResourceId,
+    Ticket, Waiter,
+};
 use weir_rules::{Engine, Host, RuleFile};
 
+use super::arrival::Arrival;
 use super::report::{Decision, Report};
-use super::trace::{Arrival, Resource};
 
 /// What happens to a call next. Within one instant, they happen in this order, and before any arrival.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +32,10 @@ enum Stage {
 pub struct Simulation<'a> {
     rules: &'a RuleFile,
     engine: Engine,
-    report: &'a mut dyn Report,
+    /// Each resource's id, by its position in the rule file, and the other way round.
+    ids: Vec<ResourceId>,
+    positions: HashMap<ResourceId, usize>,
+    reports: Vec<&'a mut dyn Report>,
     /// The calls that are not over, by their position in the trace.
     calls: BTreeMap<u64, Box<(Arrival, Stage)>>,
     agenda: BinaryHeap<Reverse<(Instant, Action, u64)>>,
@@ -39,12 +45,19 @@ pub struct Simulation<'a> {
 }
 
 impl<'a> Simulation<'a> {
-    pub fn new(rules: &'a RuleFile, report: &'a mut dyn Report) -> Self {
+    pub fn new(rules: &'a RuleFile, reports: Vec<&'a mut dyn Report>) -> Self {
+        // A fixed seed, so that a replay always gives the same answer.
+        let engine = rules.engine(&Host::new(0));
+        let ids: Vec<_> = rules
+            .resources()
+            .map(|name| engine.resource(name).expect("the engine has these rules"))
+            .collect();
         Self {
             rules,
-            // A fixed seed, so that a replay always gives the same answer.
-            engine: rules.engine(&Host::new(0)),
-            report,
+            engine,
+            positions: ids.iter().copied().zip(0..).collect(),
+            ids,
+            reports,
             calls: BTreeMap::new(),
             agenda: BinaryHeap::new(),
             arrivals: 0,
@@ -53,11 +66,8 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    pub fn resources(&self) -> HashMap<String, Resource> {
-        let entry = |(position, name): (usize, &str)| {
-            Some((name.to_owned(), (position, self.engine.resource(name)?)))
-        };
-        self.rules.resources().enumerate().filter_map(entry).collect()
+    fn id_of(&self, arrival: &Arrival) -> Option<ResourceId> {
+        arrival.resource.map(|position| self.ids[position])
     }
 
     pub fn arrive(&mut self, mut arrival: Arrival) -> io::Result<()> {
@@ -68,7 +78,9 @@ impl<'a> Simulation<'a> {
 
         let (number, now) = (self.arrivals, arrival.at);
         self.arrivals += 1;
-        let stage = Stage::Waiting(Admission::new(now, &arrival.call()), now);
+        self.reports.iter_mut().for_each(|report| report.arrive(arrival.resource, now));
+        let admission = arrival.as_call(self.rules, self.id_of(&arrival), |call| Admission::new(now, &call));
+        let stage = Stage::Waiting(admission, now);
         self.act(now, Action::Ask, number, Box::new((arrival, stage)))
     }
 
@@ -77,7 +89,7 @@ impl<'a> Simulation<'a> {
         self.run_until(Instant::MAX)?;
         // These wait, with no deadline, for slots that lost calls hold.
         for (number, call) in std::mem::take(&mut self.calls) {
-            self.decide(self.engine.latest(), number, &call.0, Err(Refusal::new(Reason::Queued)))?;
+            self.decide(self.engine.latest(), number, &call.0, Err(Refusal::new(Reason::Queued)), false)?;
         }
         Ok((self.engine, self.out_of_order))
     }
@@ -103,8 +115,10 @@ impl<'a> Simulation<'a> {
         let (arrival, stage) = &mut *call;
         let goes_on = match (action, &mut *stage) {
             (Action::Ask, Stage::Waiting(admission, next_ask)) => {
-                match admission.poll(&mut self.engine, now, &arrival.call().waiter(Waiter::new(number, now)))
-                {
+                let progress = arrival.as_call(self.rules, self.id_of(arrival), |call| {
+                    admission.poll(&mut self.engine, now, &call.waiter(Waiter::new(number, now)))
+                });
+                match progress {
                     Progress::Wait(until) => {
                         if std::mem::replace(next_ask, until) != until && until != Instant::MAX {
                             self.agenda.push(Reverse((until, Action::Ask, number)));
@@ -116,7 +130,7 @@ impl<'a> Simulation<'a> {
                         self.start(now, number, arrival, &ticket)?
                     }
                     Progress::Ready(Err(refusal)) => {
-                        self.decide(now, number, arrival, Err(refusal))?;
+                        self.decide(now, number, arrival, Err(refusal), false)?;
                         false
                     }
                 }
@@ -124,13 +138,18 @@ impl<'a> Simulation<'a> {
             (Action::TimeOut, Stage::Running(ticket, is_reported)) => {
                 self.engine.record(now, ticket, Outcome::Failure);
                 *is_reported = true;
-                self.decide(now, number, arrival, Ok(ticket))?;
+                self.decide(now, number, arrival, Ok(ticket), true)?;
                 arrival.outcome.is_some()
             }
             (Action::End, Stage::Running(ticket, is_reported)) => {
-                self.engine.finish(now, ticket, arrival.outcome.unwrap_or(Outcome::Ignored));
+                let (admitted, outcome) = (*ticket, arrival.outcome.unwrap_or(Outcome::Ignored));
+                if !*is_reported && arrival.refunds != 0 {
+                    self.engine.refund_limits(now, &mut { *ticket.claim() }, arrival.refunds);
+                }
+                ticket.set_latency(now, arrival.latency);
+                self.engine.finish(now, ticket, outcome);
                 if !*is_reported {
-                    self.decide(now, number, arrival, Ok(ticket))?;
+                    self.decide(now, number, arrival, Ok(&admitted), outcome == Outcome::Failure)?;
                 }
                 false
             }
@@ -154,15 +173,15 @@ impl<'a> Simulation<'a> {
         ticket: &Ticket<Claim>,
     ) -> io::Result<bool> {
         let timeout = self.engine.terms(ticket.claim()).timeout;
-        let duration = if arrival.outcome.is_some() { arrival.duration } else { Duration::MAX };
-        let times_out = duration > timeout && now + timeout < Instant::MAX;
+        let latency = if arrival.outcome.is_some() { arrival.latency } else { Duration::MAX };
+        let times_out = latency > timeout && now + timeout < Instant::MAX;
         if times_out {
             self.agenda.push(Reverse((now + timeout, Action::TimeOut, number)));
         }
         if arrival.outcome.is_some() {
-            self.agenda.push(Reverse((now + duration, Action::End, number)));
+            self.agenda.push(Reverse((now + arrival.duration, Action::End, number)));
         } else if !times_out {
-            self.decide(now, number, arrival, Ok(ticket))?;
+            self.decide(now, number, arrival, Ok(ticket), false)?;
         }
         Ok(times_out || arrival.outcome.is_some())
     }
@@ -173,22 +192,28 @@ impl<'a> Simulation<'a> {
         number: u64,
         arrival: &Arrival,
         verdict: Result<&Ticket<Claim>, Refusal>,
+        has_failed: bool,
     ) -> io::Result<()> {
-        self.report.decide(Decision {
+        let decision = Decision {
             number,
-            resource: arrival.resource.map(|(position, _)| position),
+            resource: arrival.resource,
             at: arrival.at,
             verdict: verdict.map(|ticket| ticket.start() - arrival.at),
             would_refuse: verdict.ok().and_then(|ticket| ticket.claim().would_refuse()),
-            state: arrival.resource.and_then(|(_, id)| self.engine.breaker_state(now, id)),
-        })
+            has_failed,
+            state: self.id_of(arrival).and_then(|id| self.engine.breaker_state(now, id)),
+        };
+        self.reports.iter_mut().try_for_each(|report| report.decide(decision))
     }
 
     fn take_events(&mut self, now: Instant) {
         while let Some(event) = self.engine.poll_event() {
             match (event.change(), event.resource()) {
                 (Change::Turn(number), _) => self.agenda.push(Reverse((now, Action::Ask, number))),
-                (Change::Breaker(BreakerState::Open), Some(resource)) => self.report.breaker_opened(resource),
+                (Change::Breaker(state), Some(resource)) => {
+                    let position = self.positions[&resource];
+                    self.reports.iter_mut().for_each(|report| report.breaker_changed(position, now, state));
+                }
                 _ => {}
             }
         }

@@ -42,6 +42,17 @@ impl Folder {
         Ran { succeeded: output.status.success(), stdout, stderr }
     }
 
+    pub fn read(&self, name: &str) -> Option<String> {
+        std::fs::read_to_string(self.0.path().join(name)).ok()
+    }
+
+    /// The plot of `rules.yaml` on the file named `trace`.
+    pub fn plot(&self, options: &[&str]) -> String {
+        let ran = self.run(&[&["replay", "--plot", "plot.svg", "rules.yaml", "trace"], options].concat());
+        assert!(ran.succeeded, "{}", ran.stderr);
+        self.read("plot.svg").unwrap()
+    }
+
     /// The decisions on the file named `trace`.
     pub fn replay(&self, rules: &str) -> Vec<Value> {
         let ran = self.run(&["replay", "--json", rules, "trace"]);

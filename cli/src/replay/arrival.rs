@@ -1,0 +1,53 @@
+//! A recorded call, whatever format it came in.
+
+use anyhow::Result;
+use weir_core::{Call, Duration, Instant, Outcome, Priority, ResourceId};
+use weir_rules::RuleFile;
+use weir_rules::http::Exchange;
+
+pub trait Trace {
+    fn next_arrival(&mut self) -> Result<Option<Arrival>>;
+
+    /// What the user should know of the whole trace, given how many calls came out of order.
+    fn notes(&self, out_of_order: u64) -> Vec<String>;
+}
+
+pub struct Arrival {
+    pub at: Instant,
+    /// Its resource's position in the rule file.
+    pub resource: Option<usize>,
+    pub caller: Caller,
+    /// What `timeout` and `slow_call` judge. It is at most the duration.
+    pub latency: Duration,
+    /// How long it holds its slots.
+    pub duration: Duration,
+    /// `None` if it never reports.
+    pub outcome: Option<Outcome>,
+    /// A bit for the position of each limit that gives its charge back at the end.
+    pub refunds: u8,
+}
+
+/// Where a call's keys and cost come from.
+pub enum Caller {
+    Stated { key: Option<String>, cost: u32, priority: Option<Priority> },
+    Http(Exchange),
+}
+
+impl Arrival {
+    /// Lends the call, because a request's list of keys lives only as long as this.
+    pub fn as_call<T>(
+        &self,
+        rules: &RuleFile,
+        resource: Option<ResourceId>,
+        take: impl FnOnce(Call<'_>) -> T,
+    ) -> T {
+        let call = resource.map_or(Call::unmatched(), Call::to);
+        match &self.caller {
+            Caller::Stated { key, cost, priority } => {
+                let call = key.as_deref().map_or(call, |key| call.key(key)).cost(*cost);
+                take(priority.map_or(call, |priority| call.priority(priority)))
+            }
+            Caller::Http(exchange) => take(exchange.call(call, &exchange.keys(rules))),
+        }
+    }
+}
