@@ -4,11 +4,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
-use serde_saphyr::UserMessageFormatter;
+use serde_saphyr::{NonFiniteFloatPolicy, UserMessageFormatter};
 use weir_rules::{MAX_FILE_BYTES, RuleFile};
+
+use crate::filled::Filled;
 
 /// UTF-8, from text in UTF-8 or, with a byte-order mark, UTF-16.
 pub fn decoded(source: impl Read) -> impl Read {
@@ -33,7 +35,7 @@ pub fn read_rules(path: &Path) -> Result<RuleFile> {
     let read = || {
         let text = read_text(path)?;
         // JSON goes through the very parser that the proxy filter uses.
-        anyhow::Ok(if is_json(path) { RuleFile::from_json(&text)? } else { from_yaml(&text)?.0 })
+        anyhow::Ok(if is_json(path) { RuleFile::from_json(&text)? } else { from_yaml(&text)? })
     };
     read().with_context(|| path.display().to_string())
 }
@@ -43,7 +45,9 @@ pub fn read_rules_as_json(path: &Path) -> Result<(RuleFile, String)> {
     let read = || {
         let mut text = read_text(path)?;
         if !is_json(path) {
-            text = from_yaml(&text)?.1.to_string();
+            // This gives a fault its line.
+            from_yaml(&text)?;
+            text = serde_saphyr::from_str_with_options::<Value>(&text, yaml_options())?.to_string();
         }
         anyhow::Ok((RuleFile::from_json(&text)?, text))
     };
@@ -59,38 +63,31 @@ fn yaml_options() -> serde_saphyr::Options {
     }
 }
 
-/// The rules, and the file as JSON.
-fn from_yaml(text: &str) -> Result<(RuleFile, Value)> {
-    let describe = |error: &serde_saphyr::Error| error.render_with_formatter(&UserMessageFormatter);
+fn from_yaml(text: &str) -> Result<RuleFile> {
     let mut problem = None;
     let rules = serde_saphyr::with_deserializer_from_str_with_options(text, yaml_options(), |parser| {
         RuleFile::from_parser(parser, describe)
             .map_err(|found| serde::de::Error::custom(problem.insert(found)))
     });
     let rules = rules.map_err(|error| problem.map_or_else(|| anyhow!(describe(&error)), Into::into))?;
-
-    // `breaker:` looks like a breaker, and is none. It is also how a file looks when it is cut short.
-    let file = serde_saphyr::from_str_with_options(text, yaml_options())?;
-    if let Some(path) = first_blank(&file) {
-        let path = path.strip_prefix('.').unwrap_or(&path);
-        bail!(
-            "{path}: there is nothing under it; give it a value ({{}} for a section's defaults), or remove it"
-        );
-    }
-    Ok((rules, file))
+    refuse_blanks(text)?;
+    Ok(rules)
 }
 
-/// The path of the first setting that has no value.
-fn first_blank(value: &Value) -> Option<String> {
-    match value {
-        Value::Null => Some(String::new()),
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .find_map(|(index, item)| first_blank(item).map(|rest| format!("[{index}]{rest}"))),
-        Value::Object(settings) => {
-            settings.iter().find_map(|(name, value)| first_blank(value).map(|rest| format!(".{name}{rest}")))
-        }
-        _ => None,
-    }
+fn refuse_blanks(text: &str) -> Result<()> {
+    let mut options = yaml_options();
+    // A key such as 123e4567 is no float.
+    options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
+    let mut path = String::new();
+    let read = serde_saphyr::with_deserializer_from_str_with_options(text, options, |parser| {
+        serde_path_to_error::deserialize::<_, Filled>(parser).map_err(|error| {
+            path = error.path().to_string();
+            error.into_inner()
+        })
+    });
+    read.map(drop).map_err(|error| anyhow!("{path}: {}", describe(&error)))
+}
+
+fn describe(error: &serde_saphyr::Error) -> String {
+    error.render_with_formatter(&UserMessageFormatter)
 }

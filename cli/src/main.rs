@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod chart;
+mod filled;
 mod input;
 mod replay;
 mod serve;

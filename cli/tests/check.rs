@@ -72,6 +72,15 @@ fn a_fault_gives_the_file_the_place_and_what_was_meant() {
 }
 
 #[test]
+fn a_key_that_looks_like_a_number_is_text() {
+    let ran = check(
+        "rules.yaml",
+        "resources: { 404: { access: { deny: [007, 123e4567, 99999999999999999999999] } } }",
+    );
+    assert!(ran.succeeded && ran.stdout.contains("\"404\""), "{}{}", ran.stdout, ran.stderr);
+}
+
+#[test]
 fn aliases_cannot_blow_a_small_file_up() {
     let names = vec!["name"; 5_000].join(", ");
     let mut file = format!("resources:\n  first: &big {{ access: {{ deny: [{names}] }} }}\n");
