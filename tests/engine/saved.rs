@@ -1,5 +1,7 @@
 //! Saved state, and the samples of each stored format. Every later release must open those samples.
 
+use weir_core::internal::{SharedValues, ValueName};
+
 use super::*;
 
 fn saved(policy: &impl Persist, millis: u64) -> Vec<u8> {
@@ -8,9 +10,8 @@ fn saved(policy: &impl Persist, millis: u64) -> Vec<u8> {
     bytes
 }
 
-/// What was done before `formats/engine-1.bin` was saved, at 1,000.
-fn used_engine() -> Running<Memory<Box<[u64]>>> {
-    let mut weir = Running::in_memory(everything());
+/// What was done before `formats/engine-1.bin` and `formats/cells-1.json` were stored, at 1,000.
+fn used<S: Store>(mut weir: Running<S>) -> Running<S> {
     for outcome in [Outcome::Success, Outcome::Success, Outcome::Failure, Outcome::Failure] {
         weir.ends(1_000, weir.api().key("a").cost(10), outcome);
     }
@@ -21,23 +22,62 @@ fn used_engine() -> Running<Memory<Box<[u64]>>> {
     weir
 }
 
+/// Checks for that, where `now` is six seconds later.
+fn assert_used<S: Store>(mut weir: Running<S>, now: u64) {
+    let call = weir.api().key("a");
+    let left = [0, 1, 2, 3, 4].map(|limit| weir.usage(at(now), &call, limit).unwrap().remaining());
+    assert_eq!(left, [561, 20, 20, 20, 20]);
+    assert_eq!(weir.refusal(now, call), (Reason::BreakerOpen, Some(ms(4_000))));
+    assert_eq!(weir.refusal(now, weir.to("paced")), (Reason::RateLimited, Some(ms(54_000))));
+    assert_eq!(weir.refusal(now, weir.to("warming")), (Reason::RateLimited, Some(ms(172_000))));
+    assert_eq!(weir.refusal(now, weir.to("counted").priority(Priority::Low)).0, Reason::SwitchedOff);
+    weir.ends(now, weir.to("counted"), Outcome::Failure);
+    assert_eq!(weir.refusal(now, weir.to("counted")).0, Reason::BreakerOpen);
+}
+
 #[test]
 fn an_engine_opens_what_it_saves_now_and_what_format_1_saved() {
-    for bytes in [&saved(&*used_engine(), 1_000)[..], include_bytes!("../formats/engine-1.bin")] {
+    for bytes in [
+        &saved(&*used(Running::in_memory(everything())), 1_000)[..],
+        include_bytes!("../formats/engine-1.bin"),
+    ] {
         let mut weir = Running::in_memory(everything());
         weir.engine = rules(&everything()).engine(&Host::new(99));
         assert_eq!(weir.restore(at(0), ms(6_000), bytes).unwrap().dropped(), 0);
-
-        let call = weir.api().key("a");
-        let left = [0, 1, 2, 3, 4].map(|limit| weir.usage(at(0), &call, limit).unwrap().remaining());
-        assert_eq!(left, [561, 20, 20, 20, 20]);
-        assert_eq!(weir.refusal(0, call), (Reason::BreakerOpen, Some(ms(4_000))));
-        assert_eq!(weir.refusal(0, weir.to("paced")), (Reason::RateLimited, Some(ms(54_000))));
-        assert_eq!(weir.refusal(0, weir.to("warming")), (Reason::RateLimited, Some(ms(172_000))));
-        assert_eq!(weir.refusal(0, weir.to("counted").priority(Priority::Low)).0, Reason::SwitchedOff);
-        weir.ends(0, weir.to("counted"), Outcome::Failure);
-        assert_eq!(weir.refusal(0, weir.to("counted")).0, Reason::BreakerOpen);
+        assert_used(weir, 0);
     }
+}
+
+/// A proxy keeps its shared values when it is given a newer filter.
+#[test]
+fn a_worker_takes_over_the_cells_of_format_1() {
+    let mut values = MockValues::default();
+    let cells: Vec<(u8, u64, u32, Vec<u64>)> =
+        serde_json::from_str(include_str!("../formats/cells-1.json")).unwrap();
+    for (kind, id, shard, words) in cells {
+        assert!(values.swap(ValueName { kind, id, shard }, &words, None));
+    }
+    assert_used(Running::worker_since(7_000, &values, everything(), 2), 7_000);
+}
+
+#[test]
+fn a_rule_file_of_version_1_with_every_setting_means_what_it_did() {
+    let mut weir = Running::in_memory(serde_json::from_str(include_str!("../formats/rules-1.json")).unwrap());
+    let admitted = [
+        ("checkout", "a"),
+        ("checkout", "partner"),
+        ("login", "a"),
+        ("uploads", "a"),
+        ("mail", "a"),
+        ("search", "a"),
+        ("recommendations", "a"),
+        ("admin", "a"),
+        ("admin", "192.0.2.1"),
+    ]
+    .map(|(resource, key)| weir.admitted(1, weir.to(resource).key(key), 30));
+    assert_eq!(admitted, [4, 9, 3, 0, 3, 1, 0, 0, 30]);
+    assert_eq!(weir.refusal(1, weir.to("login").key("a")), (Reason::Blocked, Some(ms(3_600_000))));
+    assert_eq!(weir.refusal(1, weir.to("mail").priority(Priority::Low)).0, Reason::SwitchedOff);
 }
 
 #[test]

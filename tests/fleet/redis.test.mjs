@@ -174,6 +174,23 @@ test("every key has an expiry, which a call restores", async (context) => {
   assert.ok((await redis.pttl("weir:1:nodes")) > 0);
 });
 
+test("the limits and switches that format 1 left in Redis still hold", async (context) => {
+  const { rules, limits, switches } = JSON.parse(readFileSync("tests/formats/redis-1.json", "utf8"));
+  const redis = await startRedis(context);
+  const client = redis.connect();
+  await client.mset(limits);
+  await client.hset("weir:1:switches", switches);
+
+  const { call } = await node(context, rules, { redis: client });
+  const answers = await inTurn(...["a {b}", "a {b}", "a {b}", "c", "c"].map((key) => () => call({ key })));
+  assert.deepEqual(answers, ["admitted", "admitted", "rate_limited", "admitted", "rate_limited"]);
+  assert.deepEqual((await limitKeys(client)).sort(), Object.keys(limits).sort());
+
+  const server = await startServer(context, rules, "--redis", redis.url);
+  const switched = await node(context, rules, { server: server.url });
+  await eventually(async () => (await switched.call({ key: "d" })) === "switched_off");
+});
+
 test("a node whose clock is slow gains nothing", async (context) => {
   const redis = await startRedis(context);
   const [ahead, behind] = [10_000, 0].map((time) => {

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use weir_core::{Call, Duration, Instant, Outcome, Priority, ResourceId};
-use weir_rules::RuleFile;
 use weir_rules::http::Exchange;
 
 pub trait Trace {
@@ -35,19 +34,14 @@ pub enum Caller {
 
 impl Arrival {
     /// Lends the call, because a request's list of keys lives only as long as this.
-    pub fn as_call<T>(
-        &self,
-        rules: &RuleFile,
-        resource: Option<ResourceId>,
-        take: impl FnOnce(Call<'_>) -> T,
-    ) -> T {
+    pub fn as_call<T>(&self, resource: Option<ResourceId>, take: impl FnOnce(Call<'_>) -> T) -> T {
         let call = resource.map_or(Call::unmatched(), Call::to);
         match &self.caller {
             Caller::Stated { key, cost, priority } => {
                 let call = key.as_deref().map_or(call, |key| call.key(key)).cost(*cost);
                 take(priority.map_or(call, |priority| call.priority(priority)))
             }
-            Caller::Http(exchange) => take(exchange.call(call, &exchange.keys(rules))),
+            Caller::Http(exchange) => take(exchange.call(call, &exchange.keys())),
         }
     }
 }

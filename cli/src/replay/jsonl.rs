@@ -83,7 +83,7 @@ impl Trace for Jsonl<'_> {
             Feature::Http,
             "a trace has no HTTP requests or responses",
         ));
-        match (self.has_keys, self.rules.key_sources().len()) {
+        match (self.has_keys, self.rules.key_sources().count()) {
             (Some(false), 1..) => notes.push("the rules have keys, but no line has a `key` field".into()),
             (Some(true), 2..) => {
                 notes.push("the rules have several keys, and each line's `key` stands for them all".into())

@@ -4,11 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use std::io;
 
-use weir_core::internal::Claim;
-use weir_core::{
-    Admission, Change, Duration, Guard, Instant, Outcome, Policy, Progress, Reason, Refusal, ResourceId,
-    Ticket, Waiter,
-};
+use weir_core::internal::{Admission, Claim, Progress, Waiter};
+use weir_core::{Change, Duration, Guard, Instant, Outcome, Policy, Reason, Refusal, ResourceId, Ticket};
 use weir_rules::{Engine, Host, RuleFile};
 
 use super::arrival::Arrival;
@@ -30,7 +27,6 @@ enum Stage {
 }
 
 pub struct Simulation<'a> {
-    rules: &'a RuleFile,
     engine: Engine,
     /// Each resource's id, by its position in the rule file, and the other way round.
     ids: Vec<ResourceId>,
@@ -45,7 +41,7 @@ pub struct Simulation<'a> {
 }
 
 impl<'a> Simulation<'a> {
-    pub fn new(rules: &'a RuleFile, reports: Vec<&'a mut dyn Report>) -> Self {
+    pub fn new(rules: &RuleFile, reports: Vec<&'a mut dyn Report>) -> Self {
         // A fixed seed, so that a replay always gives the same answer.
         let engine = rules.engine(&Host::new(0));
         let ids: Vec<_> = rules
@@ -53,7 +49,6 @@ impl<'a> Simulation<'a> {
             .map(|name| engine.resource(name).expect("the engine has these rules"))
             .collect();
         Self {
-            rules,
             engine,
             positions: ids.iter().copied().zip(0..).collect(),
             ids,
@@ -79,7 +74,7 @@ impl<'a> Simulation<'a> {
         let (number, now) = (self.arrivals, arrival.at);
         self.arrivals += 1;
         self.reports.iter_mut().for_each(|report| report.arrive(arrival.resource, now));
-        let admission = arrival.as_call(self.rules, self.id_of(&arrival), |call| Admission::new(now, &call));
+        let admission = arrival.as_call(self.id_of(&arrival), |call| Admission::new(now, &call));
         let stage = Stage::Waiting(admission, now);
         self.act(now, Action::Ask, number, Box::new((arrival, stage)))
     }
@@ -115,7 +110,7 @@ impl<'a> Simulation<'a> {
         let (arrival, stage) = &mut *call;
         let goes_on = match (action, &mut *stage) {
             (Action::Ask, Stage::Waiting(admission, next_ask)) => {
-                let progress = arrival.as_call(self.rules, self.id_of(arrival), |call| {
+                let progress = arrival.as_call(self.id_of(arrival), |call| {
                     admission.poll(&mut self.engine, now, &call.waiter(Waiter::new(number, now)))
                 });
                 match progress {

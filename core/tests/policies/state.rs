@@ -179,6 +179,6 @@ fn a_saved_table_that_claims_to_have_no_slots_is_passed_over() {
     assert_eq!(std::mem::take(&mut bytes[104]), 4, "this is the number of slots");
     seal(&mut bytes);
     let mut table = new();
-    assert_eq!(table.restore(at(0), ms(0), &bytes), Ok(()));
+    table.restore(at(0), ms(0), &bytes).unwrap();
     assert_eq!(admitted(&mut table, 0, 9), 3);
 }

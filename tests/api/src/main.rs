@@ -13,11 +13,13 @@ fn main() -> Result<()> {
 
     // The line for a trait's implementation stands for its methods.
     let is_trait_impl = |line: &str| line.starts_with("impl") && line.contains(" for ");
-    let impls: HashSet<_> = api.items().filter(|item| is_trait_impl(&item.to_string())).map(|item| item.id()).collect();
+    let impls: HashSet<_> =
+        api.items().filter(|item| is_trait_impl(&item.to_string())).map(|item| item.id()).collect();
     let mut seen = HashSet::new();
     for item in api.items() {
         let line = item.to_string();
-        let is_implied = line.starts_with("pub fn") && item.parent_id().is_some_and(|parent| impls.contains(&parent));
+        let is_implied =
+            line.starts_with("pub fn") && item.parent_id().is_some_and(|parent| impls.contains(&parent));
         if !is_implied && !UNPROMISED.iter().any(|name| line.contains(name)) && seen.insert(line.clone()) {
             println!("{line}");
         }

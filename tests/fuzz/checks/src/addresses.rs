@@ -46,7 +46,7 @@ fn passes(http: Value, requests: [&[(&str, &str)]; 2]) -> Option<bool> {
     let mut engine = rules.engine(&Host::new(0));
     let [_, second] = requests.map(|parts| {
         let exchange = Exchange::new(&rules, &Parts(parts), Some(0));
-        engine.admit(Instant::ZERO, &exchange.call(Call::new(), &exchange.keys(&rules))).is_ok()
+        engine.admit(Instant::ZERO, &exchange.call(Call::new(), &exchange.keys())).is_ok()
     });
     Some(second)
 }

@@ -4,7 +4,8 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
-use weir_core::{Call, Cause, Duration, Guard, Instant, Outcome, Persist};
+use weir_core::internal::Cause;
+use weir_core::{Call, Duration, Guard, Instant, Outcome, Persist};
 use weir_rules::http::Exchange;
 use weir_rules::{Host, RuleFile};
 
@@ -95,7 +96,7 @@ fn enforce(input: &mut Input, rules: &Rc<RuleFile>, text: &str) {
         let value = input.text(4, "a = ; & ? 1 %61 \" ::1 , 4294967296");
         let parts = ["peer", "key", "a", "cookie", ":path", "x-forwarded-for"].map(|name| (name, &*value));
         let exchange = Exchange::new(rules, &Parts(&parts), Some(position));
-        let keys = exchange.keys(rules);
+        let keys = exchange.keys();
         let call = exchange.call(Call::to(steady.resource(name).unwrap()), &keys);
         let outcome = input.pick(&[Outcome::Success, Outcome::Failure]);
 
@@ -113,5 +114,5 @@ fn enforce(input: &mut Input, rules: &Rc<RuleFile>, text: &str) {
         let is_one_line = |text: &String| !text.contains(['\r', '\n', '\0']);
         assert!(headers.iter().all(|(name, value)| is_one_line(name) && is_one_line(value)), "{headers:?}");
     }
-    assert_eq!(reloaded.restore(now, Duration::ZERO, &save(&steady, now)), Ok(()));
+    assert_eq!(reloaded.restore(now, Duration::ZERO, &save(&steady, now)).unwrap().dropped(), 0);
 }

@@ -61,7 +61,7 @@ fn restore_and_use(input: &mut Input, sound: &[u8], policy: &mut (impl Policy + 
     assert_eq!(policy.restore(now, elapsed, &damaged), Err(expected));
     assert_eq!(save(policy, now), before);
 
-    assert_eq!(policy.restore(now, elapsed, &forged), Ok(()));
+    policy.restore(now, elapsed, &forged).unwrap();
     for _ in 0..4 {
         let call = Call::new().key(input.below(4) as u64).max_wait(Duration::ZERO);
         let mut tickets: Vec<_> = (0..=most).flat_map(|_| policy.admit(now, &call)).collect();
@@ -74,7 +74,10 @@ fn restore_and_use(input: &mut Input, sound: &[u8], policy: &mut (impl Policy + 
         assert!(std::iter::from_fn(|| policy.poll_event()).nth(32).is_none(), "the events never end");
     }
     let again = save(policy, now);
-    assert_eq!((again.len(), policy.restore(now, Duration::ZERO, &again)), (before.len(), Ok(())));
+    assert_eq!(
+        (again.len(), policy.restore(now, Duration::ZERO, &again).unwrap().dropped()),
+        (before.len(), 0)
+    );
 }
 
 /// Restores an engine's state under the same rules, or others.

@@ -5,7 +5,7 @@ mod occupancy;
 pub(crate) mod settings;
 pub(crate) mod stores;
 
-use weir_core::internal::Claim;
+use weir_core::internal::{Claim, Waiter};
 use weir_core::*;
 use weir_rules::Heap;
 
@@ -114,7 +114,7 @@ impl<S: Kind> World<S> {
     fn set_clock(&mut self, now: Instant) {
         let latest = self.engine.latest().max(now);
         self.now = now;
-        self.engine.set_gauge(now, "", 0);
+        self.engine.set_gauge(now, "", weir_rules::gauge_reading(0.0));
         assert_eq!(self.engine.latest(), latest);
     }
 
@@ -285,7 +285,9 @@ impl<S: Kind> World<S> {
             self.engine.switch(self.now, [Some(self.api), None][which], set).unwrap();
             self.floors[which] = floor;
         } else {
-            self.is_forced_open = self.engine.force_breaker(self.now, self.api, open) && open == Some(true);
+            let force = open.map_or(Force::Auto, |open| if open { Force::Open } else { Force::Closed });
+            self.is_forced_open =
+                self.engine.force_breaker(self.now, self.api, force) && force == Force::Open;
         }
     }
 
