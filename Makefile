@@ -14,10 +14,11 @@ FUZZ_TARGETS ?= $(basename $(notdir $(wildcard tests/fuzz/src/bin/*.rs)))
 NODE_TOOLS := node_modules/.package-lock.json
 export PATH := $(CURDIR)/node_modules/.bin:$(PATH)
 
-.PHONY: test lint test-api test-host test-cross test-firmware test-js test-proxy test-fleet dist dist-js dist-proxy bench budget fuzz schema api
+.PHONY: test lint test-api test-host test-package test-cross test-firmware test-js test-proxy test-fleet
+.PHONY: dist dist-js dist-proxy bench budget fuzz schema api
 .PHONY: run-firmware run-storm run-radio run-node run-worker run-envoy run-fleet
 
-test: lint test-api test-host test-cross test-firmware test-js test-proxy test-fleet
+test: lint test-api test-host test-package test-cross test-firmware test-js test-proxy test-fleet
 
 $(NODE_TOOLS): package-lock.json
 	npm ci --ignore-scripts
@@ -55,6 +56,9 @@ test-api: dist-js
 
 test-host:
 	cargo test --locked
+
+test-package:
+	tests/package.sh
 
 test-cross:
 	$(CROSS) tests/bare/link.sh
