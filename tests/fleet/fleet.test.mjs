@@ -168,7 +168,7 @@ test("the example's console shows its nodes and traffic, and switches them all",
   const comesTo = (path, reason) => eventually(async () => (await reasons(path)).every((given) => given === reason));
   await search.getByRole("button", { name: "Off" }).click();
   await checkout.getByRole("button", { name: "Force open" }).click();
-  await page.getByLabel("All resources").getByRole("button", { name: "Low off" }).click();
+  await page.getByLabel("All resources").getByRole("button", { name: "Normal and up" }).click();
   await Promise.all([
     comesTo("search", "switched_off"),
     comesTo("checkout", "breaker_open"),

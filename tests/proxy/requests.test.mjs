@@ -3,10 +3,12 @@
 import assert from "node:assert/strict";
 import { createHmac } from "node:crypto";
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { request } from "node:http";
 import http2 from "node:http2";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
+import { load as fromYaml } from "js-yaml";
 import { eventually, serve, start } from "../js/support.mjs";
 import { listener, startEnvoy, typed, wasm } from "./envoy.mjs";
 
@@ -257,6 +259,27 @@ test("gRPC statuses feed the breaker, and refusals have their own", async (conte
     await once(call.resume(), "close");
     assert.equal(Number(seen["grpc-status"]), expected, path);
   }
+});
+
+test("the manual's configurations run", async (context) => {
+  const example = (page, language) => readFileSync(page, "utf8").split(`\`\`\`${language}\n`)[1].split("```")[0];
+  const filters = [
+    wasm(example("README.md", "json"), { name: "readme" }),
+    ...fromYaml(example("docs/proxy.md", "yaml")),
+  ];
+  const envoy = await startEnvoy(
+    context,
+    listener(filters),
+    { upstream: await serve(context, (_, out) => out.end()) },
+    1,
+  );
+  const answers = [];
+  for (let call = 0; call < 6; call++) answers.push(await envoy.ask("/api/a"));
+  assert.deepEqual(
+    answers.map(({ status }) => status),
+    [200, 200, 200, 200, 200, 429],
+  );
+  assert.match(answers[0].headers.ratelimit, /"api";r=99/);
 });
 
 test("the example does what it says, and its metrics have labels", async (context) => {

@@ -70,8 +70,9 @@ writeFileSync(`${PACKAGE}/index.d.mts`, `export * from "./types/ts/index.js";\n`
 
 copyFileSync("package.json", `${PACKAGE}/package.json`);
 copyFileSync("../../docs/javascript.md", `${PACKAGE}/README.md`);
-for (const page of ["rules", "policies", "http", "fleets"])
+for (const page of ["rules", "algorithms", "policies", "http", "fleets"])
   copyFileSync(`../../docs/${page}.md`, `${PACKAGE}/${page}.md`);
+copyFileSync("../../docs/algorithms.svg", `${PACKAGE}/algorithms.svg`);
 for (const licence of ["LICENSE-MIT", "LICENSE-APACHE"]) copyFileSync(`../../${licence}`, `${PACKAGE}/${licence}`);
 
 const gzipped = (file: string): number => gzipSync(readFileSync(`${PACKAGE}/${file}`), { level: 9 }).length;

@@ -25,7 +25,7 @@ impl Control {
     pub const fn positions(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Switch => {
-                &[("low", "On"), ("normal", "Low off"), ("critical", "Critical only"), ("off", "Off")]
+                &[("low", "On"), ("normal", "Normal and up"), ("critical", "Critical only"), ("off", "Off")]
             }
             Self::Breaker => &[("auto", "Auto"), ("open", "Force open"), ("closed", "Force closed")],
         }
