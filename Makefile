@@ -84,6 +84,7 @@ bench: dist
 	node tests/bench/js/main.mjs
 	$(CROSS) tests/setup/wasm.sh weir-empty-filter proxy
 	$(TOOLS) envoy wrk -- node tests/bench/proxy/main.mjs $(WASM)/proxy/weir_empty_filter.wasm
+	$(TOOLS) envoy -- node tests/bench/scale.mjs
 
 budget:
 	$(EMULATOR) cargo run -q --locked -p weir-firmware-tests -- --record

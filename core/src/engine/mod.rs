@@ -66,6 +66,12 @@ impl<L: Lists, S: Store> Engine<L, S> {
         self.plan.resource_id(name)
     }
 
+    /// Where the rule file has a resource.
+    #[doc(hidden)]
+    pub fn position(&self, resource: Option<ResourceId>) -> Option<usize> {
+        self.plan.resource(resource).map(|resource| resource.position)
+    }
+
     /// What this engine has counted for a resource.
     pub fn stats(&self, resource: ResourceId) -> Option<&Stats> {
         self.plan.resource(Some(resource)).map(|resource| &resource.stats)

@@ -136,6 +136,8 @@ impl Queue {
 pub struct Resource<L: Lists> {
     /// Its identity.
     pub site: Site,
+    /// Where its rule file has it.
+    pub position: usize,
     /// Whether its rules are applied.
     pub mode: Mode,
     /// The priority of calls that give none.

@@ -33,9 +33,7 @@ impl Native {
             Change::Switched => r#""switch""#.into(),
             _ => r#""reload""#.into(),
         };
-        let is_named =
-            |name: &&str| event.resource().is_some() && self.engine.resource(name) == event.resource();
-        match self.rules.resources().find(is_named) {
+        match self.rules.name(self.engine.position(event.resource())) {
             Some(name) => format!(r#"{{"type":{change},"resource":{}}}"#, quoted(name)),
             None => format!(r#"{{"type":{change}}}"#),
         }

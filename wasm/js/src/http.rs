@@ -42,7 +42,7 @@ impl Native {
     /// With a handle, the request is a call to that resource, whatever it matches.
     pub fn begin_request(&mut self, now: f64, handle: Option<usize>, request: &RequestParts) -> u32 {
         let resource = match handle.and_then(|handle| self.handles.get(handle)) {
-            Some(handle) => self.position(&handle.name),
+            Some(handle) => self.engine.position(handle.resource),
             None => self.rules.route(request),
         };
         let exchange = Exchange::new(&self.rules, request, resource);
@@ -55,7 +55,7 @@ impl Native {
     }
 
     pub fn is_failure(&self, handle: usize, status: u16) -> bool {
-        let resource = self.handles.get(handle).and_then(|handle| self.position(&handle.name));
+        let resource = self.handles.get(handle).and_then(|handle| self.engine.position(handle.resource));
         self.rules.outcome(resource, status) == Outcome::Failure
     }
 

@@ -114,20 +114,16 @@ impl Native {
 
     /// The number by which calls name this resource.
     pub fn handle(&mut self, name: String) -> Result<usize, String> {
-        self.resource(&name)?;
-        let known = self.handles.iter().position(|handle| handle.name == name);
+        let resource = Some(self.resource(&name)?);
+        let known = self.handles.iter().position(|handle| handle.resource == resource);
         Ok(known.unwrap_or_else(|| self.add_handle(name)))
     }
 
     fn add_handle(&mut self, name: String) -> usize {
         let resource = self.engine.resource(&name);
-        let renews_slots = self.rules.renews_slots(self.position(&name));
+        let renews_slots = self.rules.renews_slots(self.engine.position(resource));
         self.handles.push(Handle { name, resource, renews_slots });
         self.handles.len() - 1
-    }
-
-    fn position(&self, name: &str) -> Option<usize> {
-        self.rules.resources().position(|known| known == name)
     }
 
     pub fn save(&self, now: f64) -> Result<Vec<u8>, String> {

@@ -327,6 +327,7 @@ impl Compiler<'_> {
                 .map_or(Ok(RetryRule::NONE), |retry| retry.rule(At(&under("retry"))))?,
             timeout: section.timeout(at)?,
             stats: Stats::new(),
+            position: self.index.endpoints.len(),
         })
     }
 }

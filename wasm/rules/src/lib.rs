@@ -188,6 +188,12 @@ impl RuleFile {
         self.file.resources.names()
     }
 
+    /// The name of the resource at this position.
+    #[doc(hidden)]
+    pub fn name(&self, resource: Option<usize>) -> Option<&str> {
+        self.file.resources.get(resource?).map(|(name, _)| name.as_str())
+    }
+
     /// Whether a [leasing](Host::leasing_for) host should renew the slots of running calls to the resource at
     /// this position. A `max_hold` in the file is the user's own bound, and is not stretched.
     #[doc(hidden)]

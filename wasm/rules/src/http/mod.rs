@@ -138,7 +138,7 @@ impl Exchange {
 
     /// Its resource's name.
     pub fn resource(&self) -> Option<&str> {
-        self.rules.file.resources.get(self.resource?).map(|(name, _)| name.as_str())
+        self.rules.name(self.resource)
     }
 
     fn section(&self) -> Option<&ResourceSection> {
