@@ -130,6 +130,17 @@ fn a_bad_line_is_named_and_the_calls_before_it_are_still_printed() {
 }
 
 #[test]
+fn a_compressed_log_is_named_as_one() {
+    let folder = Folder::new().with("rules.json", "{}").with("access.log.2.gz", [0x1f, 0x8b]);
+    let ran = folder.run(&["replay", "--format", "nginx", "rules.json", "access.log.2.gz"]);
+    assert!(
+        !ran.succeeded && ran.stderr.contains("access.log.2.gz: it is compressed; pipe it in from zcat"),
+        "{}",
+        ran.stderr
+    );
+}
+
+#[test]
 fn what_replay_cannot_do_as_written_is_said() {
     let ran =
         folder("{ retry: {} }", "{\"at_us\": 9}\n{\"at_us\": 0}").run(&["replay", "rules.yaml", "trace"]);

@@ -90,13 +90,26 @@ pub struct NamedKey<'a> {
 }
 
 impl<'a> NamedKey<'a> {
-    /// `name` is the setting, with a header in lower case and a list joined by ` + `, as in `ip + header:x-user`.
-    #[inline]
+    /// `name` is the setting, with a list joined by ` + `, as in `ip + header:x-user`. One that the rules do not use
+    /// is ignored.
     pub fn new(name: &str, key: impl Into<Key<'a>>) -> Self {
-        Self::identified(crate::internal::identify(0, name.as_bytes()), key.into(), false)
+        Self::identified(name.split(" + ").fold(0, Self::identify_part), key.into(), false)
     }
 
-    /// The same, given the name's identity.
+    /// The identity of a name, given that of its parts before this one. A header's case does not matter.
+    #[doc(hidden)]
+    pub fn identify_part(before: u64, part: &str) -> u64 {
+        let is_header = part.as_bytes().starts_with(b"header:");
+        part.as_bytes().chunks(32).fold(before, |before, chunk| {
+            let mut folded = [0; 32];
+            for (to, from) in folded.iter_mut().zip(chunk) {
+                *to = if is_header { from.to_ascii_lowercase() } else { *from };
+            }
+            Key::Bytes(&folded).hash(before)
+        })
+    }
+
+    /// The same as [`new`](Self::new), given the name's identity.
     #[doc(hidden)]
     #[inline]
     pub const fn identified(name: u64, key: Key<'a>, is_partial: bool) -> Self {

@@ -82,8 +82,9 @@ pub struct Restored {
 }
 
 impl Restored {
-    /// How many of the saved policies are no longer there, so that their state was dropped. If the settings have not
-    /// changed and this is not zero, the bytes were another guard's.
+    /// How many saved parts are no longer there, so that their state was dropped: a tuple's policies, or a rule file's
+    /// resources, limits, bulkheads and queues. If the settings are the same and this is not zero, the bytes were
+    /// another guard's.
     pub const fn dropped(&self) -> usize {
         self.dropped
     }
@@ -232,7 +233,7 @@ pub fn saved_at(bytes: &[u8]) -> Option<Instant> {
 ///
 /// The settings in force when restoring win, and the state is carried over to them. Within a tuple, a
 /// policy is known by its kind and its order among those of that kind, and all limiters with no key are one kind. So
-/// put a new policy last. Calls in flight are not saved.
+/// put a new policy last. Calls in flight are not saved. A switch's position is, and so is a forced breaker's.
 ///
 /// ```
 /// use weir_core::{Duration, Instant, Persist, Rate, TokenBucket};

@@ -10,10 +10,10 @@ on_both_stores! {
     fn a_named_key_finds_its_limit_whatever_else_the_rules_gain(start) {
         let limited = |key: &str| json!({ "limits": [{ "rate": "1/min", "key": key }] });
         let mut weir = start(api(limited("ip")));
-        let keys = [NamedKey::new("ip", "192.0.2.1"), NamedKey::new("header:x-user", "a")];
+        let keys = [NamedKey::new("ip", "192.0.2.1"), NamedKey::new("ip + header:X-USER", "a")];
         assert_eq!(weir.admitted(0, weir.api().keys(&keys), 2), 1);
 
-        weir.reload(0, json!({ "resources": { "added": limited("header:X-User"), "api": limited("ip") } }));
+        weir.reload(0, json!({ "resources": { "added": { "limits": [{ "rate": "1/min", "key": ["ip", "header:X-User"] }] }, "api": limited("ip") } }));
         assert_eq!(weir.admitted(0, weir.api().keys(&keys), 2), 0);
         assert_eq!(weir.admitted(0, weir.to("added").keys(&keys), 2), 1);
         assert_eq!(weir.admitted(0, weir.to("added").key("a"), 2), 0);

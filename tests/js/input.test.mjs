@@ -19,6 +19,7 @@ test("each fault has its kind of error, and begins with the option's name", asyn
     ]),
     ...["5", 5n, [], () => {}, true].map((burst) => [() => tokenBucket({ rate: "1/s", burst }), TypeError, "burst: "]),
     ...[NaN, -1, 1.5, 2 ** 32].map((cost) => [() => bucket.tryAcquire({ cost }), RangeError, "cost: "]),
+    [() => guard({ isFailure: () => true }), TypeError, "isFailure: did you mean `is_failure`?"],
     [() => tokenBucket(), TypeError, "options: "],
     [() => tokenBucket({ rate: 100 }), TypeError, "rate: expected a count over a duration"],
     [

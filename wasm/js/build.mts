@@ -69,9 +69,15 @@ writeFileSync(`${PACKAGE}/node.mjs`, `import weir from "./node.cjs";\nexport con
 writeFileSync(`${PACKAGE}/index.d.mts`, `export * from "./types/ts/index.js";\n`);
 
 copyFileSync("package.json", `${PACKAGE}/package.json`);
-copyFileSync("../../docs/javascript.md", `${PACKAGE}/README.md`);
-for (const page of ["rules", "algorithms", "policies", "http", "fleets"])
-  copyFileSync(`../../docs/${page}.md`, `${PACKAGE}/${page}.md`);
+const PAGES = ["javascript", "rules", "algorithms", "policies", "http", "fleets"].map((page) => `${page}.md`);
+const packed = (page: string): string => page.replace("javascript.md", "README.md");
+for (const page of PAGES) {
+  // A link to what the package lacks becomes its text.
+  const relink = (link: string, text: string, file: string): string =>
+    file === "" || file === "algorithms.svg" || PAGES.includes(file) ? packed(link) : text;
+  const source = readFileSync(`../../docs/${page}`, "utf8");
+  writeFileSync(`${PACKAGE}/${packed(page)}`, source.replace(/!?\[([^\]]+)\]\(([^)#]*)[^)]*\)/g, relink));
+}
 copyFileSync("../../docs/algorithms.svg", `${PACKAGE}/algorithms.svg`);
 for (const licence of ["LICENSE-MIT", "LICENSE-APACHE"]) copyFileSync(`../../${licence}`, `${PACKAGE}/${licence}`);
 
@@ -81,5 +87,5 @@ console.log(`weir-js, gzipped: ${wasm} bytes of wasm + ${script} of script = ${w
 if (wasm + script > BUDGET) process.exitCode = 1;
 
 mkdirSync("../../dist", { recursive: true });
-const packed = run("npm", "pack", "--silent", `./${PACKAGE}`, "--pack-destination", "build").trim();
-renameSync(`build/${packed}`, "../../dist/weir-js.tgz");
+const archive = run("npm", "pack", "--silent", `./${PACKAGE}`, "--pack-destination", "build").trim();
+renameSync(`build/${archive}`, "../../dist/weir-js.tgz");

@@ -120,6 +120,10 @@ fn open(path: &Path, json: bool) -> Result<Box<dyn Read>> {
     if path == Path::new("-") {
         return Ok(Box::new(io::stdin().lock()));
     }
+    anyhow::ensure!(
+        path.extension().is_none_or(|ending| ending != "gz"),
+        "it is compressed; pipe it in from zcat, and give - as the trace"
+    );
     let file = File::open(path)?;
     let length = file.metadata()?.len();
     if length < LONG_TRACE_BYTES || (json && io::stdout().is_terminal()) {

@@ -2,7 +2,7 @@
 
 use crate::Duration;
 
-/// What a [`Run`](crate::internal::Run) tells the work about one attempt.
+/// What a shared guard's `run` tells the work about one attempt.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Attempt {

@@ -225,7 +225,7 @@ impl RetryState {
     }
 }
 
-/// Lets a [`Run`](crate::internal::Run) try again after a failure or a timeout. It goes in the guard's tuple, since
+/// Lets a shared guard's `run` try again after a failure or a timeout. It goes in the guard's tuple, since
 /// its budget, and a pause that the other side asks for, hold for all of the guard's calls.
 ///
 /// # Panics

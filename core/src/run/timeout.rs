@@ -6,7 +6,7 @@ use crate::{Call, ConfigError, Duration, Instant, Persist, Policy, Refusal, Sett
 
 /// Gives each call a deadline, counted from its start. A call that is cut short there has failed.
 ///
-/// The core runs no timer: a [`Run`](crate::internal::Run) names the deadline, and whoever makes the call keeps it.
+/// The core runs no timer: it names the deadline, and whoever makes the call keeps it.
 /// A blocking call cannot be cut short, so one that succeeds late is a success, and perhaps a slow one.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

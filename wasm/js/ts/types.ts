@@ -47,7 +47,7 @@ export interface RunOptions extends WaitOptions {
 
 /** What became of saved state. */
 export interface Restored {
-  /** How many of the saved policies are no longer there. If the rules are the same, and this is not 0, the bytes were another's. */
+  /** How many saved resources, limits, bulkheads and queues the rules no longer have. For the same rules, it is 0. */
   dropped: number;
 }
 

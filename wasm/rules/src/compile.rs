@@ -4,7 +4,7 @@ use weir_core::internal::{
     Access, BreakerRule, Limit, LimitRef, LimitRule, Lists, MissingKey, Plan, Queue, Resource, RetryRule,
     Site, System, identify,
 };
-use weir_core::{Duration, Priority, Stats};
+use weir_core::{Duration, NamedKey, Priority, Stats};
 
 use crate::error::{At, Problem, suggestion};
 use crate::file::{
@@ -119,7 +119,8 @@ impl Compiler<'_> {
     /// Finds or adds a key source, and notes that the current resource uses it. Returns the identity of its name.
     fn key_name(&mut self, at: At<'_>, source: &KeySource) -> Result<u64, Problem> {
         at.require((1..=8).contains(&source.parts().len()), "key", "a key has from 1 to 8 parts")?;
-        let name = identify(0, source.to_string().as_bytes());
+        let name =
+            source.parts().iter().fold(0, |name, part| NamedKey::identify_part(name, &part.to_string()));
         let index = self.key_sources.iter().position(|(known, _)| *known == name).unwrap_or_else(|| {
             self.key_sources.push((name, source.clone()));
             self.key_sources.len() - 1
