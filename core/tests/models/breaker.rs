@@ -2,7 +2,7 @@ use fastrand::Rng;
 use weir_core::BreakerState::{Closed, HalfOpen, Open};
 use weir_core::*;
 
-use crate::{for_seeds, spread};
+use crate::{for_seeds, saved, spread};
 
 const SIZE: usize = 7;
 
@@ -38,6 +38,7 @@ struct Model {
     probes_out: Vec<(usize, u64)>,
     wait: u64,
     open_until: u64,
+    changes: Vec<Change>,
 }
 
 impl Model {
@@ -50,6 +51,7 @@ impl Model {
             self.wait
         };
         (self.state, self.era, self.streak, self.open_until) = (state, self.era + 1, 0, at + self.wait);
+        self.changes.push(Change::Breaker(state));
         self.results.clear();
         self.probes_out.clear();
     }
@@ -172,7 +174,7 @@ fn any_settings(rng: &mut Rng, scale: u64, is_timed: bool, probes: usize) -> Set
 }
 
 /// Plays overlapping calls, some of them lost, through the breaker and the model. Now and then the breaker
-/// is carried over to the same settings, which must change nothing.
+/// is carried over to the same settings, which must change nothing, or restarted, which loses only the calls.
 macro_rules! compare {
     ($is_timed:literal, $probes:literal, $new:expr) => {
         for_seeds(400, |rng| {
@@ -212,11 +214,19 @@ macro_rules! compare {
                 probes_out: vec![],
                 wait: settings.open_for,
                 open_until: 0,
+                changes: vec![],
             };
             let (mut in_flight, mut now, failing) = (Vec::new(), spread(rng, 0, 1 << 62), rng.u8(..12));
             for id in 0..300 {
-                now += spread(rng, 0, scale);
+                let (before, step) = (Instant::from_micros(now), spread(rng, 0, scale));
+                now += step;
                 let at = Instant::from_micros(now);
+                if rng.u8(..100) == 0 {
+                    let bytes = saved(&std::mem::replace(&mut breaker, fresh.clone()), before);
+                    breaker.restore(at, micros(step), &bytes).unwrap();
+                    in_flight.clear();
+                    model.probes_out.clear();
+                }
                 model.expire(now);
                 if rng.u8(..10) == 0 {
                     breaker.reconfigure(at, fresh.clone());
@@ -228,6 +238,9 @@ macro_rules! compare {
                         expected.err(),
                         "{settings:?}"
                     );
+                    if let Ok(ticket) = admitted {
+                        assert_eq!(breaker.terms(ticket.claim()).is_probe, model.state == HalfOpen);
+                    }
                     in_flight.extend(
                         admitted
                             .ok()
@@ -252,6 +265,10 @@ macro_rules! compare {
                     model.record(now, call, outcome);
                 }
                 assert_eq!(breaker.state(at), model.state, "{settings:?}");
+                for change in model.changes.drain(..) {
+                    assert_eq!(breaker.poll_event().map(|event| event.change()), Some(change));
+                }
+                assert!(breaker.poll_event().is_none());
             }
         })
     };
@@ -267,4 +284,54 @@ fn the_count_window_breaker_matches_its_model() {
 fn the_time_window_breaker_matches_its_model() {
     compare!(true, 1, TimeBreaker::<SIZE, 1>::new);
     compare!(true, 4, TimeBreaker::<SIZE, 4>::new);
+}
+
+/// A shared guard reads its clock only when the breaker says that the time matters.
+#[test]
+fn skipping_the_clock_changes_no_decision() {
+    fn compare<B: Policy + Clone>(
+        rng: &mut Rng,
+        new: impl Fn(&mut Rng) -> B,
+        reload: fn(&mut B, Instant, B),
+    ) {
+        let mut bare = new(rng);
+        let (shared, failing) = (Local::with_clock(bare.clone(), ManualClock::new()), rng.u8(1..6));
+        let tick = |rng: &mut Rng| {
+            shared.clock().advance(Duration::from_micros(rng.u64(..10)));
+            shared.clock().now()
+        };
+        for _ in 0..100 {
+            let now = tick(rng);
+            if rng.u8(..10) == 0 {
+                let new = new(rng);
+                reload(&mut bare, now, new.clone());
+                shared.with(|breaker, now| reload(breaker, now, new));
+            }
+            let (permit, ticket) = (shared.try_acquire(), bare.admit(now, &Call::new()));
+            assert_eq!(permit.as_ref().err(), ticket.as_ref().err());
+            if let (Ok(permit), Ok(mut ticket)) = (permit, ticket) {
+                let outcome = if rng.u8(..10) < failing { Outcome::Failure } else { Outcome::Success };
+                bare.finish(tick(rng), &mut ticket, outcome);
+                permit.finish(outcome);
+            }
+        }
+    }
+
+    macro_rules! any {
+        ($new:expr) => {
+            |rng| {
+                let breaker = $new.open_for(Duration::from_micros(20)).min_calls(rng.u32(1..8));
+                let (share, slow) = (Share::percent(rng.u32(1..=100)), Duration::from_micros(6));
+                match rng.u8(..4) {
+                    0 => breaker.slow_call(slow).slow_rate(share),
+                    1 => breaker.consecutive_failures(2),
+                    _ => breaker.failure_rate(share),
+                }
+            }
+        };
+    }
+    for_seeds(100, |rng| {
+        compare(rng, any!(CountBreaker::<SIZE>::new()), Breaker::reconfigure);
+        compare(rng, any!(TimeBreaker::<SIZE>::new(Duration::from_micros(70))), Breaker::reconfigure);
+    });
 }

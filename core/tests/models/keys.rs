@@ -1,39 +1,64 @@
 use std::collections::HashMap;
 
-use fastrand::Rng;
 use weir_core::*;
 
-use crate::{for_seeds, spread};
+use crate::{for_seeds, saved, spread};
 
 const PERIOD: u64 = 1_000_000;
 
 /// Gives each key a limiter of its own as well. Whatever the table admits, that limiter must admit too, and
-/// while no key has overflowed they must agree exactly. Now and then the table is saved and restored.
-fn compare<L: Policy + Clone, T: Policy + Persist + Clone>(
-    rng: &mut Rng,
-    alone: &L,
-    fresh: &T,
-    overflowed: impl Fn(&T) -> u64,
-) {
-    let (mut table, mut own, mut has_overflowed) = (fresh.clone(), HashMap::new(), false);
-    let (keys, pace, mut now) = (spread(rng, 1, 200), spread(rng, 1, PERIOD / 10), Instant::ZERO);
-    for _ in 0..1_000 {
-        now = now + Duration::from_micros(spread(rng, 0, pace));
-        if rng.u8(..100) == 0 {
-            let mut bytes = vec![0; table.saved_len()];
-            table.save(now, &mut bytes).unwrap();
-            table = fresh.clone();
-            table.restore(now, Duration::ZERO, &bytes).unwrap();
+/// while no key has overflowed they must agree exactly. Now and then the table is restarted, or resized.
+macro_rules! compare {
+    ($rng:ident, $alone:ident, $slots:literal) => {
+        let mut table = Keyed::<Limiter<_, _>, $slots>::new($alone.clone(), $rng.u64(..));
+        let (fresh, mut own, mut is_exact) = (table.clone(), HashMap::new(), true);
+        let (keys, pace, mut now) = (spread($rng, 1, 200), spread($rng, 1, PERIOD / 10), Instant::ZERO);
+        for _ in 0..500 {
+            now = now + Duration::from_micros(spread($rng, 0, pace));
+            match $rng.u8(..200) {
+                0 => table.reconfigure(now, fresh.clone()),
+                1 => table.tune(now, Tuning::new(0, Setting::Rate(RATE))).unwrap(),
+                2 => {
+                    let bytes = saved(&std::mem::replace(&mut table, fresh.clone()), now);
+                    table.restore(now, Duration::ZERO, &bytes).unwrap();
+                }
+                3 if $rng.u8(..4) == 0 => {
+                    let mut other = HeapKeyed::new($alone.clone(), $rng.u32(1..100));
+                    other.restore(now, Duration::ZERO, &saved(&table, now)).unwrap();
+                    table.restore(now, Duration::ZERO, &saved(&other, now)).unwrap();
+                    is_exact = false;
+                }
+                _ => {}
+            }
+
+            let key = spread($rng, 0, keys);
+            let max_wait = if $rng.bool() { Duration::ZERO } else { Duration::MAX };
+            let call = Call::new().key(key).cost($rng.u32(1..3)).max_wait(max_wait);
+            let admitted = table.admit(now, &call);
+            if is_exact && table.overflowed() > 0 {
+                is_exact = false;
+                let is_busy = |own: &&mut Limiter<_, _>| !(*own).clone().usage(now).reset_after().is_zero();
+                assert!(own.values_mut().filter(is_busy).count() >= $slots.min(32) - 1, "it had room");
+            }
+            if admitted.is_err() && !is_exact {
+                continue;
+            }
+
+            let own = own.entry(key).or_insert_with(|| $alone.clone());
+            let expected = own.admit(now, &call);
+            assert_eq!(admitted.map(drop), expected.map(drop));
+            if let (Ok(mut ticket), Ok(mut own_ticket), cost @ ..3) = (admitted, expected, $rng.u32(..12)) {
+                table.settle(now, &mut ticket, cost);
+                own.settle(now, &mut own_ticket, cost);
+            }
+            if is_exact {
+                assert_eq!(
+                    (table.usage(now, key), table.peek(now, &call)),
+                    (own.usage(now), own.peek(now, &call))
+                );
+            }
         }
-        let key = spread(rng, 0, keys);
-        let call = Call::new().key(key).cost(rng.u32(1..3));
-        let own = own.entry(key).or_insert_with(|| alone.clone());
-        let verdict = table.admit(now, &call).map(drop);
-        has_overflowed |= overflowed(&table) > 0;
-        if verdict.is_ok() || !has_overflowed {
-            assert_eq!(verdict, own.admit(now, &call).map(drop));
-        }
-    }
+    };
 }
 
 macro_rules! tables_of {
@@ -41,9 +66,9 @@ macro_rules! tables_of {
         #[test]
         fn $name() {
             for_seeds(30, |rng| {
-                let (limiter, seed) = ($limiter, rng.u64(..));
-                compare(rng, &limiter, &Keyed::<Limiter<_, _>, 4>::new(limiter.clone(), seed), KeyTable::overflowed);
-                compare(rng, &limiter, &Keyed::<Limiter<_, _>, 64>::new(limiter.clone(), seed), KeyTable::overflowed);
+                let limiter = $limiter;
+                compare!(rng, limiter, 4);
+                compare!(rng, limiter, 64);
             });
         }
     )+};
@@ -58,24 +83,4 @@ tables_of! {
     no_key_gets_more_than_its_sliding_window: SlidingWindow::<7>::new(RATE),
     no_key_gets_more_than_its_sliding_log: SlidingLog::<3>::new(RATE),
     no_key_escapes_its_lock_out: TokenBucket::new(RATE, 4).block_for(Duration::from_secs(2)),
-}
-
-#[test]
-fn no_key_has_more_in_flight_than_its_bulkhead_and_no_slot_leaks() {
-    for_seeds(200, |rng| {
-        let mut table = Keyed::<ExpiringBulkhead, 4>::new(ExpiringBulkhead::new(2), rng.u64(..));
-        let mut in_flight = Vec::new();
-        for _ in 0..500 {
-            let key = rng.u64(..8);
-            if rng.bool() {
-                in_flight
-                    .extend(table.admit(Instant::ZERO, &Call::new().key(key)).map(|ticket| (key, ticket)));
-                assert!(in_flight.iter().filter(|(holder, _)| *holder == key).count() <= 2);
-            } else if !in_flight.is_empty() {
-                table.release(Instant::ZERO, &mut in_flight.swap_remove(rng.usize(..in_flight.len())).1);
-            }
-        }
-        in_flight.iter_mut().for_each(|(_, ticket)| table.release(Instant::ZERO, ticket));
-        assert!((0..8).all(|key| table.usage(Instant::ZERO, key).remaining() == 2));
-    });
 }

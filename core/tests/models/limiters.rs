@@ -227,7 +227,13 @@ fn warm_up_matches_its_model_to_a_microsecond_or_a_millionth() {
 }
 
 /// Compares a window with a list of every charge. `expiry` gives the time at which a charge stops counting.
-fn matches_a_list(rng: &mut Rng, mut window: impl Policy, rate: Rate, expiry: impl Fn(u64) -> u64) {
+fn matches_a_list<W: Policy>(
+    rng: &mut Rng,
+    mut window: W,
+    usage: fn(&mut W, Instant) -> Usage,
+    rate: Rate,
+    expiry: impl Fn(u64) -> u64,
+) {
     let count = u64::from(rate.count());
     let (mut charges, mut retry) = (Vec::<(u64, u64, _)>::new(), None);
     let mut traffic = Traffic::new(rng, rate.period().as_micros());
@@ -247,11 +253,29 @@ fn matches_a_list(rng: &mut Rng, mut window: impl Policy, rate: Rate, expiry: im
         let admitted = window.admit(now, &Call::new().cost(cost as u32));
         assert_eq!(answer(&admitted), expected);
         retry = expected.err().flatten();
-        charges.extend(admitted.map(|ticket| (expiry(counts_as), cost, ticket)));
+        charges.extend(admitted.map(|ticket| (expiry(counts_as), cost, Some(ticket))));
         if rng.u8(..5) == 0 && !charges.is_empty() {
-            let (_, _, mut ticket) = charges.remove(rng.usize(..charges.len()));
-            window.refund(now, &mut ticket);
+            let index = rng.usize(..charges.len());
+            let (_, cost, ticket) = &mut charges[index];
+            if let Some(mut ticket) = ticket.take() {
+                *cost = spread(rng, 0, *cost);
+                if *cost == 0 {
+                    window.refund(now, &mut ticket)
+                } else {
+                    window.settle(now, &mut ticket, *cost as u32)
+                }
+            }
         }
+
+        charges.retain(|(expires, _, ticket)| *expires > counts_as || (ticket.is_some() && rng.u8(..10) > 0));
+        let counted = || charges.iter().filter(|(expires, cost, _)| *expires > counts_as && *cost > 0);
+        let usage = usage(&mut window, now);
+        assert_eq!(usage.limit(), rate.count());
+        assert_eq!(u64::from(usage.remaining()), count - counted().map(|(_, cost, _)| cost).sum::<u64>());
+        assert_eq!(
+            usage.reset_after().as_micros(),
+            counted().next_back().map_or(0, |last| last.0 - counts_as)
+        );
     }
 }
 
@@ -261,7 +285,9 @@ fn the_fixed_window_matches_its_model() {
         let (rate, offset) = (any_rate(rng), spread(rng, 0, 1 << 52));
         let (window, period) =
             (FixedWindow::new(rate).aligned_to_utc(Duration::from_micros(offset)), rate.period().as_micros());
-        matches_a_list(rng, window, rate, |at| ((at + offset) / period + 1) * period - offset);
+        matches_a_list(rng, window, Limiter::usage, rate, |at| {
+            ((at + offset) / period + 1) * period - offset
+        });
     });
 }
 
@@ -272,7 +298,7 @@ fn the_sliding_window_matches_its_model() {
         let rate = Rate::new(rate.count(), rate.period().max(Duration::from_micros(BUCKETS as u64)));
         let (buckets, period) = (BUCKETS as u128, u128::from(rate.period().as_micros()));
         let expiry = |at| ((u128::from(at) * buckets / period + buckets) * period).div_ceil(buckets) as u64;
-        matches_a_list(rng, SlidingWindow::<BUCKETS>::new(rate), rate, expiry);
+        matches_a_list(rng, SlidingWindow::<BUCKETS>::new(rate), Limiter::usage, rate, expiry);
     }
     for with_buckets in
         [with_buckets::<1>, with_buckets::<2>, with_buckets::<7>, with_buckets::<10>, with_buckets::<1024>]
@@ -285,7 +311,9 @@ fn the_sliding_window_matches_its_model() {
 fn the_sliding_log_matches_its_model() {
     for_seeds(500, |rng| {
         let rate = any_rate(rng);
-        matches_a_list(rng, SlidingLog::<100>::new(rate), rate, |at| at + rate.period().as_micros());
+        matches_a_list(rng, SlidingLog::<100>::new(rate), Limiter::usage, rate, |at| {
+            at + rate.period().as_micros()
+        });
     });
 }
 

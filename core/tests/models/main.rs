@@ -1,10 +1,13 @@
 //! Each policy beside a naive model of it, on seeded traffic with extreme rates, costs and times.
 
 mod breaker;
+mod carried;
 mod keys;
 mod limiters;
+mod slots;
 
 use fastrand::Rng;
+use weir_core::{Instant, Persist};
 
 /// A number up to `most`, of any order of magnitude, and often at either end.
 fn spread(rng: &mut Rng, least: u64, most: u64) -> u64 {
@@ -14,6 +17,12 @@ fn spread(rng: &mut Rng, least: u64, most: u64) -> u64 {
         1 => most,
         _ => rng.u64(least..=ceiling.max(least)),
     }
+}
+
+fn saved(policy: &impl Persist, now: Instant) -> Vec<u8> {
+    let mut bytes = vec![0; policy.saved_len()];
+    policy.save(now, &mut bytes).unwrap();
+    bytes
 }
 
 /// Runs `case` for each seed. A failure prints the seed that it came from.

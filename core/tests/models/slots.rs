@@ -1,0 +1,66 @@
+use weir_core::*;
+
+use crate::{for_seeds, saved, spread};
+
+#[test]
+fn a_slot_lasts_for_max_hold_and_at_most_a_third_longer() {
+    for_seeds(300, |rng| {
+        let third = spread(rng, 1, 1 << 40);
+        let fresh = ExpiringBulkhead::new(4).max_hold(Duration::from_micros(3 * third));
+        let (mut bulkhead, mut held, mut now) = (fresh.clone(), Vec::new(), spread(rng, 0, 1 << 62));
+        for _ in 0..100 {
+            now += spread(rng, 0, 2 * third);
+            let (at, expires) = (Instant::from_micros(now), (now / third + 4) * third);
+            let in_flight = held.iter().filter(|(expires, _)| *expires > now).count() as u32;
+            match rng.u8(..10) {
+                0 => bulkhead.reconfigure(at, fresh.clone()),
+                1 => bulkhead.tune(at, Tuning::new(0, Setting::MaxConcurrent(4))).unwrap(),
+                _ => {}
+            }
+            assert_eq!(bulkhead.usage(at).remaining(), 4u32.saturating_sub(in_flight));
+
+            if held.is_empty() || rng.bool() {
+                let admitted = bulkhead.admit(at, &Call::new());
+                assert_eq!(admitted.is_ok(), in_flight < 4);
+                held.extend(admitted.map(|ticket| (expires, ticket)));
+            } else {
+                let (_, mut ticket) = held.swap_remove(rng.usize(..held.len()));
+                if rng.bool() {
+                    bulkhead.release(at, &mut ticket);
+                } else {
+                    bulkhead.renew(at, &mut ticket);
+                    held.push((expires, ticket));
+                }
+            }
+        }
+    });
+}
+
+/// A change of size may forget calls, so only a table that keeps its size is held to the limit.
+#[test]
+fn no_key_has_more_in_flight_than_its_bulkhead_and_no_slot_leaks() {
+    for_seeds(100, |rng| {
+        let sized = |keys| HeapKeyed::new(ExpiringBulkhead::new(2), keys);
+        let (size, resizes) = ([3, 32, 64][rng.usize(..3)], rng.bool());
+        let (mut table, keys, now) = (sized(size), u64::from(size) * 3, Instant::from_millis(1));
+        // A table takes its seed from the state that it restores.
+        let seeded = Keyed::<ExpiringBulkhead, 2>::new(ExpiringBulkhead::new(2), rng.u64(..));
+        table.restore(now, Duration::ZERO, &saved(&seeded, now)).unwrap();
+
+        let mut in_flight = Vec::new();
+        for step in 0..500 {
+            let key = rng.u64(..keys);
+            if rng.u8(..50) == 0 {
+                table.reconfigure(now, sized(if resizes { rng.u32(1..100) } else { size }));
+            }
+            if step < keys || rng.bool() {
+                in_flight.extend(table.admit(now, &Call::new().key(key)).map(|ticket| (key, ticket)));
+                assert!(resizes || in_flight.iter().filter(|(holder, _)| *holder == key).count() <= 2);
+            } else if !in_flight.is_empty() {
+                table.release(now, &mut in_flight.swap_remove(rng.usize(..in_flight.len())).1);
+            }
+        }
+        in_flight.iter_mut().for_each(|(_, ticket)| table.release(now, ticket));
+        assert!((0..keys).all(|key| table.usage(now, key).remaining() == 2));
+    });
+}
