@@ -90,6 +90,8 @@ fn a_forced_breaker_stays_as_it_was_put() {
     assert!((0..5).all(|_| ends(&mut breaker, 1_000_000, Failure)));
     breaker.force(Force::Auto);
     assert_eq!([(); 2].map(|()| ends(&mut breaker, 1_000_000, Failure)), [true, false]);
+    breaker.unforce();
+    assert_eq!(changes(&mut breaker), [Open, Closed, Open].map(Change::Breaker));
 }
 
 #[test]

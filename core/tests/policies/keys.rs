@@ -82,3 +82,26 @@ fn a_refund_goes_to_the_key_that_was_charged() {
     assert_eq!(["a", "b"].map(|key| tenants.everyone().usage(at(0), key).remaining()), [1, 0]);
     assert_eq!(tenants.named("partner").unwrap().usage(at(0)).remaining(), 1);
 }
+
+#[test]
+fn a_further_charge_finds_a_key_that_has_lost_its_slot_and_a_refund_does_not() {
+    let left_after = |cost| {
+        let mut table = Keyed::<TokenBucket, 2>::new(TokenBucket::new(Rate::per_second(1), 5), 7);
+        let mut ticket = table.admit(at(0), &CALL.key("a").cost(2)).unwrap();
+        table.charge(at(2_000), "b", 5);
+        table.charge(at(2_000), "c", 1);
+        table.settle(at(2_000), &mut ticket, cost);
+        (["a", "b"].map(|key| table.usage(at(2_000), key).remaining()), table.overflowed())
+    };
+    assert_eq!([1, 2, 5].map(left_after), [([4, 0], 0), ([4, 0], 0), ([1, 0], 0)]);
+}
+
+#[test]
+fn a_small_table_has_a_slot_for_each_of_max_keys() {
+    for max_keys in [1, 2, 31] {
+        let mut table = HeapKeyed::new(SlidingLog::<2>::new(Rate::per_second(1)), max_keys);
+        let passed = (0..99).filter(|key| table.try_acquire(at(0), *key, 1).is_ok()).count();
+        // One more passes on the shared allowance.
+        assert_eq!((passed as u32, table.overflowed()), (max_keys + 1, 99 - u64::from(max_keys)));
+    }
+}

@@ -182,6 +182,8 @@ fn a_lock_out_starts_with_a_refusal_and_is_not_extended() {
     assert!(bucket.peek(at(0), CALL).is_err());
     assert_eq!(admitted(&mut bucket, 1_000, 2), 1);
     assert_eq!(refusal(&mut bucket, 1_000 + 29 * 86_400_000, CALL), (Reason::Blocked, Some(ms(86_400_000))));
+    let usage = bucket.usage(at(1_000 + 29 * 86_400_000));
+    assert_eq!((usage.remaining(), usage.reset_after()), (0, ms(86_400_000)));
     assert_eq!(admitted(&mut bucket, 1_000 + 30 * 86_400_000, 1), 1);
 }
 
@@ -196,6 +198,7 @@ fn a_reserve_is_for_critical_calls_even_during_a_lock_out() {
 fn a_late_consumer_gets_no_burst_from_a_paced_queue() {
     let mut queue = PacedQueue::<u8, 2>::new(Rate::per_second(10));
     assert_eq!([1, 2, 3].map(|item| queue.push(item)), [Ok(()), Ok(()), Err(3)]);
+    assert_eq!((queue.len(), queue.is_empty()), (2, false));
     assert_eq!([5_000, 5_099, 5_100].map(|millis| queue.pop(at(millis))), [Some(1), None, Some(2)]);
-    assert_eq!((queue.dropped(), queue.next_at()), (1, None));
+    assert_eq!((queue.dropped(), queue.next_at(), queue.is_empty()), (1, None, true));
 }

@@ -6,6 +6,7 @@ mod degrade;
 mod keys;
 mod limiters;
 mod run;
+mod settings;
 mod sharing;
 mod state;
 

@@ -106,3 +106,18 @@ fn a_counter_of_any_width_and_frequency_loses_no_time() {
         }
     }
 }
+
+#[test]
+fn a_shared_limit_is_given_the_time_beside_a_breaker_that_needs_none() {
+    fn passes(limit: impl Policy) -> [bool; 3] {
+        let guard = Local::with_clock((touchy(), limit), ManualClock::new());
+        [0, 999, 1_000].map(|millis| {
+            guard.clock().set(at(millis));
+            guard.try_acquire().map(std::mem::forget).is_ok()
+        })
+    }
+    let (bucket, bulkhead) =
+        (TokenBucket::new(Rate::per_second(1), 1), ExpiringBulkhead::new(1).max_hold(ms(750)));
+    assert_eq!(passes(Keyed::<TokenBucket, 2>::new(bucket.clone(), 7)), [true, false, true]);
+    assert_eq!([passes(bucket), passes(bulkhead)], [[true, false, true]; 2]);
+}

@@ -182,3 +182,112 @@ fn a_saved_table_that_claims_to_have_no_slots_is_passed_over() {
     table.restore(at(0), ms(0), &bytes).unwrap();
     assert_eq!(admitted(&mut table, 0, 9), 3);
 }
+
+/// Restarts `old` at 5,000 as `new`, on a clock that runs on.
+fn restarted_as<P: Persist>(old: &impl Persist, mut new: P) -> P {
+    new.restore(at(5_000), ms(0), &saved(old, 5_000)).unwrap();
+    new
+}
+
+#[test]
+fn another_algorithm_takes_on_what_was_spent() {
+    fn left_in_each(old: &impl Persist) -> [usize; 4] {
+        let rate = Rate::per_minute(10);
+        [
+            admitted(&mut restarted_as(old, TokenBucket::new(rate, 10)), 5_000, 99),
+            admitted(&mut restarted_as(old, FixedWindow::new(rate)), 5_000, 99),
+            admitted(&mut restarted_as(old, SlidingWindow::<4>::new(rate)), 5_000, 99),
+            admitted(&mut restarted_as(old, SlidingLog::<4>::new(rate)), 5_000, 99),
+        ]
+    }
+    let rate = Rate::per_hour(10);
+    let mut old = (
+        TokenBucket::new(rate, 10),
+        FixedWindow::new(rate),
+        SlidingWindow::<3>::new(rate),
+        SlidingLog::<3>::new(rate),
+    );
+    assert_eq!(admitted(&mut old, 4_000, 3), 3);
+    assert_eq!(
+        [left_in_each(&old.0), left_in_each(&old.1), left_in_each(&old.2), left_in_each(&old.3)],
+        [[7; 4]; 4]
+    );
+    assert_eq!(admitted(&mut restarted_as(&old.0, ExpiringBulkhead::new(5)), 5_000, 99), 5);
+}
+
+#[test]
+fn a_shorter_window_forgets_what_lies_outside_it() {
+    let mut log = SlidingLog::<4>::new(Rate::per_minute(10));
+    log.charge(at(1_000), 4);
+    log.charge(at(4_500), 1);
+    let rate = Rate::new(10, ms(2_000));
+    assert_eq!(admitted(&mut restarted_as(&log, FixedWindow::new(rate)), 5_000, 99), 9);
+    assert_eq!(admitted(&mut restarted_as(&log, SlidingWindow::<4>::new(rate)), 5_000, 99), 9);
+    assert_eq!(admitted(&mut restarted_as(&log, SlidingLog::<4>::new(rate)), 5_000, 99), 9);
+}
+
+#[test]
+fn a_window_that_is_aligned_to_utc_follows_the_new_offset() {
+    let window = |clock_zero| FixedWindow::new(Rate::per_minute(1)).aligned_to_utc(ms(clock_zero));
+    let mut before = window(10_000);
+    before.charge(at(5_000), 1);
+    assert_eq!(refusal(&mut restarted_as(&before, window(12_000)), 5_000, CALL).1, Some(ms(43_000)));
+}
+
+#[test]
+fn named_keys_and_all_others_stay_limited_through_a_restart() {
+    let bucket = || TokenBucket::new(Rate::per_hour(1), 1);
+    let new =
+        || Overrides::new(Keyed::<TokenBucket, 8>::new(bucket(), 7), [(Key::text("partner"), bucket())]);
+    let mut before = new();
+    assert!(["a", "partner"].iter().all(|key| before.admit(at(0), &CALL.key(*key)).is_ok()));
+    let mut after = restarted_as(&before, new());
+    assert_eq!(
+        ["a", "partner", "b"].map(|key| after.admit(at(5_000), &CALL.key(key)).is_ok()),
+        [false, false, true]
+    );
+}
+
+#[test]
+fn a_key_stays_warm_though_it_owes_nothing() {
+    let new = || Keyed::<WarmUp, 2>::new(WarmUp::new(Rate::per_second(10), ms(1_000), 3), 7);
+    let mut before = new();
+    before.charge(at(2_500), "warm", 20);
+    let mut after = restarted_as(&before, new());
+    let gaps = ["newcomer", "warm"].map(|key| {
+        after.charge(at(5_000), key, 1);
+        after.usage(at(5_000), key).reset_after()
+    });
+    assert_eq!(gaps, [ms(280), ms(100)]);
+}
+
+#[test]
+fn a_breaker_keeps_the_failures_that_its_new_window_can_hold() {
+    fn failures_to_open(mut breaker: impl Policy) -> usize {
+        (0..9).filter(|_| ends(&mut breaker, 5_000, Outcome::Failure)).count()
+    }
+    macro_rules! opening_at_five {
+        ($breaker:expr) => {
+            $breaker.min_calls(1).failure_count(5)
+        };
+    }
+    let counted = || opening_at_five!(CountBreaker::<8>::new());
+    let timed = |window| opening_at_five!(TimeBreaker::<10>::new(ms(window)));
+    let mut old = (counted(), timed(10_000));
+    assert!([500, 500, 4_500].iter().all(|millis| ends(&mut old, *millis, Outcome::Failure)));
+    assert!((0..3).all(|_| ends(&mut old, 4_500, Outcome::Success)));
+
+    assert_eq!(failures_to_open(restarted_as(&old.0, timed(1_000))), 2);
+    assert_eq!(failures_to_open(restarted_as(&old.1, timed(20_000))), 2);
+    assert_eq!(failures_to_open(restarted_as(&old.1, timed(2_000))), 4);
+    // A time window does not know the order of its results.
+    assert_eq!(failures_to_open(restarted_as(&old.1, counted())), 5);
+}
+
+#[test]
+fn another_number_of_probes_starts_the_probing_again() {
+    let mut before = CountBreaker::<1, 2>::new().open_for(ms(1_000));
+    assert!(ends(&mut before, 0, Outcome::Failure) && ends(&mut before, 1_000, Outcome::Success));
+    assert_eq!(admitted(&mut restarted_as(&before, CountBreaker::<1, 2>::new()), 5_000, 9), 1);
+    assert_eq!(admitted(&mut restarted_as(&before, CountBreaker::<1, 3>::new()), 5_000, 9), 3);
+}
