@@ -105,3 +105,29 @@ fn a_small_table_has_a_slot_for_each_of_max_keys() {
         assert_eq!((passed as u32, table.overflowed()), (max_keys + 1, 99 - u64::from(max_keys)));
     }
 }
+
+#[test]
+fn a_call_is_released_from_the_overflow_cell_even_after_its_key_has_got_a_slot() {
+    let mut table = Keyed::<ExpiringBulkhead, 2>::new(ExpiringBulkhead::new(2), 7);
+    let [mut a, mut b] = ["a", "b"].map(|key| table.admit(at(0), &CALL.key(key)).unwrap());
+    table.release(at(0), &mut a);
+    let admits = |table: &mut Keyed<ExpiringBulkhead, 2>, key: &str| {
+        (0..9).filter(|_| table.admit(at(0), &CALL.key(key)).is_ok()).count()
+    };
+    assert_eq!(admits(&mut table, "b"), 1);
+    table.release(at(0), &mut b);
+    // Now that the shared cell is empty, what others put there is not held against this key.
+    assert_eq!(table.peek(at(0), &CALL.key("b")), Ok(ms(0)));
+    assert_eq!([admits(&mut table, "c"), admits(&mut table, "b")], [2, 1]);
+}
+
+#[test]
+fn a_smaller_table_leaves_idle_keys_behind_to_make_room_for_busy_ones() {
+    let mut large = table::<32>();
+    (0..28).for_each(|key| large.charge(at(0), key, 1));
+    (28..31).for_each(|key| large.charge(at(1_000), key, 1));
+    let mut small = table::<4>();
+    small.restore(at(1_000), ms(0), &saved(&large, 1_000)).unwrap();
+    assert!((28..31).all(|key| small.try_acquire(at(1_000), key, 1).is_err()));
+    assert_eq!(small.try_acquire(at(1_000), "newcomer", 1), Ok(()));
+}

@@ -202,3 +202,35 @@ fn a_late_consumer_gets_no_burst_from_a_paced_queue() {
     assert_eq!([5_000, 5_099, 5_100].map(|millis| queue.pop(at(millis))), [Some(1), None, Some(2)]);
     assert_eq!((queue.dropped(), queue.next_at(), queue.is_empty()), (1, None, true));
 }
+
+#[test]
+fn a_call_starts_no_earlier_than_the_latest_time_that_its_limit_has_seen() {
+    fn start_after_a_step_back(mut limit: impl Policy) -> Instant {
+        assert!(limit.admit(at(5_000), &CALL.key("partner")).is_ok());
+        limit.admit(at(0), CALL).unwrap().start()
+    }
+    let bucket = || TokenBucket::new(Rate::per_second(1), 2);
+    let table = || Keyed::<TokenBucket, 4>::new(bucket(), 7);
+    assert_eq!(start_after_a_step_back(bucket()), at(5_000));
+    assert_eq!(start_after_a_step_back(table()), at(5_000));
+    assert_eq!(
+        start_after_a_step_back(Overrides::new(table(), [(Key::text("partner"), bucket())])),
+        at(5_000)
+    );
+}
+
+#[test]
+fn the_short_way_heeds_every_setting() {
+    let bucket = || TokenBucket::new(Rate::per_second(1), 4);
+    let passed = |mut bucket: TokenBucket| {
+        [0, 2_000].map(|millis| (0..9).filter(|_| bucket.try_acquire(at(millis), 2).is_ok()).count())
+    };
+    let buckets = [
+        bucket(),
+        bucket().start_empty(),
+        bucket().count_calls(),
+        bucket().reserve(1),
+        bucket().block_for(ms(3_000)),
+    ];
+    assert_eq!(buckets.map(passed), [[2, 1], [0, 1], [4, 2], [1, 1], [2, 0]]);
+}

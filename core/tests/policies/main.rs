@@ -46,6 +46,12 @@ fn refusal(guard: &mut impl Policy, millis: u64, call: &Call) -> (Reason, Option
     (refusal.reason(), refusal.retry_after())
 }
 
+fn saved(policy: &impl Persist, millis: u64) -> Vec<u8> {
+    let mut bytes = vec![0; policy.saved_len()];
+    assert_eq!(policy.save(at(millis), &mut bytes), Ok(bytes.len()));
+    bytes
+}
+
 fn changes(guard: &mut impl Policy) -> Vec<Change> {
     std::iter::from_fn(|| guard.poll_event()).map(|event| event.change()).collect()
 }

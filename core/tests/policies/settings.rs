@@ -9,6 +9,13 @@ fn tune(policy: &mut impl Policy, millis: u64, setting: Setting) {
 }
 
 #[test]
+fn by_default_a_breaker_wants_20_calls_waits_5_seconds_and_gives_a_probe_60() {
+    let mut breaker = TimeBreaker::<10>::new(ms(1_000));
+    assert_eq!((0..99).filter(|_| ends(&mut breaker, 0, Outcome::Failure)).count(), 20);
+    assert_eq!([4_999, 5_000, 69_999, 70_000].map(|millis| admitted(&mut breaker, millis, 9)), [0, 1, 0, 1]);
+}
+
+#[test]
 fn a_breakers_counts_are_from_1_to_65535() {
     let is_taken = |count| catch_unwind(|| touchy().consecutive_failures(count)).is_ok();
     assert_eq!([0, 1, 65_535, 65_536].map(is_taken), [false, true, true, false]);

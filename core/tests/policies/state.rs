@@ -2,12 +2,6 @@ use weir_core::*;
 
 use crate::*;
 
-fn saved(policy: &impl Persist, millis: u64) -> Vec<u8> {
-    let mut bytes = vec![0; policy.saved_len()];
-    assert_eq!(policy.save(at(millis), &mut bytes), Ok(bytes.len()));
-    bytes
-}
-
 /// Makes the checksum right for bytes that were changed.
 fn seal(bytes: &mut [u8]) {
     let (covered, checksum) = bytes.split_last_chunk_mut().unwrap();
