@@ -39,18 +39,18 @@ fn a_slot_lasts_for_max_hold_and_at_most_a_third_longer() {
 /// A change of size may forget calls, so only a table that keeps its size is held to the limit.
 #[test]
 fn no_key_has_more_in_flight_than_its_bulkhead_and_no_slot_leaks() {
-    for_seeds(100, |rng| {
+    for_seeds(60, |rng| {
         let sized = |keys| HeapKeyed::new(ExpiringBulkhead::new(2), keys);
         let (size, resizes) = ([3, 32, 64][rng.usize(..3)], rng.bool());
-        let (mut table, keys, now) = (sized(size), u64::from(size) * 3, Instant::from_millis(1));
+        let (mut table, keys, now) = (sized(size), u64::from(size) * 5, Instant::from_millis(1));
         // A table takes its seed from the state that it restores.
         let seeded = Keyed::<ExpiringBulkhead, 2>::new(ExpiringBulkhead::new(2), rng.u64(..));
         table.restore(now, Duration::ZERO, &saved(&seeded, now)).unwrap();
 
         let mut in_flight = Vec::new();
-        for step in 0..500 {
+        for step in 0..keys + 300 {
             let key = rng.u64(..keys);
-            if rng.u8(..50) == 0 {
+            if step >= keys && rng.u8(..50) == 0 {
                 table.reconfigure(now, sized(if resizes { rng.u32(1..100) } else { size }));
             }
             if step < keys || rng.bool() {

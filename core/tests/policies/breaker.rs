@@ -113,3 +113,15 @@ fn a_delayed_probe_has_its_deadline_from_its_start() {
     guard.finish(at(3_499), &mut probe, Success);
     assert_eq!(guard.0.state(at(3_499)), Closed);
 }
+
+#[test]
+fn a_breaker_may_have_more_probes_than_its_window_has_calls() {
+    let mut breaker = CountBreaker::<1, 2>::new().open_for(ms(1_000));
+    assert!(ends(&mut breaker, 0, Failure) && (0..2).all(|_| ends(&mut breaker, 1_000, Success)));
+    assert_eq!(breaker.state(at(1_000)), Closed);
+}
+
+#[test]
+fn states_keep_the_names_that_statistics_publish() {
+    assert_eq!([Closed, Open, HalfOpen].map(BreakerState::name), ["closed", "open", "half_open"]);
+}

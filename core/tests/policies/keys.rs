@@ -50,6 +50,9 @@ fn max_keys_all_but_always_get_a_slot_each() {
         .filter(|key| table.try_acquire(at(0), format!("client-{key}").as_str(), 1).is_ok())
         .count();
     assert!(passed > 99_900, "{passed}");
+
+    let mut table = HeapKeyed::new(TokenBucket::new(Rate::per_second(1), 1), 32);
+    assert!((0..32).all(|key| table.try_acquire(at(0), key, 1).is_ok()) && table.overflowed() == 0);
 }
 
 #[test]
@@ -123,8 +126,9 @@ fn a_call_is_released_from_the_overflow_cell_even_after_its_key_has_got_a_slot()
 
 #[test]
 fn a_smaller_table_leaves_idle_keys_behind_to_make_room_for_busy_ones() {
-    let mut large = table::<32>();
-    (0..28).for_each(|key| large.charge(at(0), key, 1));
+    let mut large =
+        Keyed::<TokenBucket, 32>::new(TokenBucket::new(Rate::per_second(1), 1).block_for(ms(500)), 7);
+    assert!((0..28).all(|key| [(); 2].map(|()| large.try_acquire(at(0), key, 1).is_ok()) == [true, false]));
     (28..31).for_each(|key| large.charge(at(1_000), key, 1));
     let mut small = table::<4>();
     small.restore(at(1_000), ms(0), &saved(&large, 1_000)).unwrap();

@@ -198,9 +198,9 @@ fn a_reserve_is_for_critical_calls_even_during_a_lock_out() {
 fn a_late_consumer_gets_no_burst_from_a_paced_queue() {
     let mut queue = PacedQueue::<u8, 2>::new(Rate::per_second(10));
     assert_eq!([1, 2, 3].map(|item| queue.push(item)), [Ok(()), Ok(()), Err(3)]);
-    assert_eq!((queue.len(), queue.is_empty()), (2, false));
+    assert_eq!((queue.push(4), queue.len(), queue.is_empty()), (Err(4), 2, false));
     assert_eq!([5_000, 5_099, 5_100].map(|millis| queue.pop(at(millis))), [Some(1), None, Some(2)]);
-    assert_eq!((queue.dropped(), queue.next_at(), queue.is_empty()), (1, None, true));
+    assert_eq!((queue.dropped(), queue.next_at(), queue.is_empty()), (2, None, true));
 }
 
 #[test]

@@ -22,6 +22,11 @@ fn a_breakers_counts_are_from_1_to_65535() {
 }
 
 #[test]
+fn the_last_value_given_for_a_setting_holds() {
+    assert_eq!(admitted(&mut LeakyBucket::new(Rate::per_second(1)).queue(5).queue(2), 0, 9), 3);
+}
+
+#[test]
 fn tuning_a_bucket_keeps_its_tokens_and_its_other_settings() {
     let mut bucket = TokenBucket::new(Rate::per_second(1), 5).reserve(2);
     assert_eq!(admitted(&mut bucket, 0, 9), 3);

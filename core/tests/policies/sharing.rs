@@ -7,6 +7,16 @@ use weir_core::*;
 
 use crate::*;
 
+/// Counts how often it is read.
+struct Counting(Cell<u32>);
+
+impl Clock for Counting {
+    fn now(&self) -> Instant {
+        self.0.set(self.0.get() + 1);
+        at(7_000)
+    }
+}
+
 fn on_eight_threads(call: impl Fn() -> bool + Sync) -> usize {
     thread::scope(|scope| {
         let threads = [(); 8].map(|()| scope.spawn(|| (0..1_000).filter(|_| call()).count()));
@@ -75,15 +85,6 @@ fn a_listener_runs_outside_the_lock() {
 
 #[test]
 fn a_healthy_count_breaker_reads_no_clock_yet_opens_at_the_right_time() {
-    struct Counting(Cell<u32>);
-
-    impl Clock for Counting {
-        fn now(&self) -> Instant {
-            self.0.set(self.0.get() + 1);
-            at(7_000)
-        }
-    }
-
     // Here it is a success that opens it, by completing the minimum number of calls.
     let guard = Local::with_clock(CountBreaker::<4>::new().open_for(ms(1_000)), Counting(Cell::new(0)));
     guard.try_acquire().unwrap().finish(Outcome::Success);
@@ -120,4 +121,21 @@ fn a_shared_limit_is_given_the_time_beside_a_breaker_that_needs_none() {
         (TokenBucket::new(Rate::per_second(1), 1), ExpiringBulkhead::new(1).max_hold(ms(750)));
     assert_eq!(passes(Keyed::<TokenBucket, 2>::new(bucket.clone(), 7)), [true, false, true]);
     assert_eq!([passes(bucket), passes(bulkhead)], [[true, false, true]; 2]);
+}
+
+#[test]
+fn a_dropped_permit_frees_a_named_keys_slot() {
+    let everyone = Keyed::<TokenBucket, 2>::new(TokenBucket::new(Rate::per_second(1), 1), 7);
+    let tenants = Overrides::new(everyone, [(Key::text("partner"), ExpiringBulkhead::new(1))]);
+    let guard = Local::with_clock(tenants, ManualClock::new());
+    assert!((0..3).all(|_| guard.try_acquire_with(CALL.key("partner")).is_ok()));
+}
+
+#[test]
+fn rate_limits_read_the_clock_once_for_each_call() {
+    let bucket = || TokenBucket::new(Rate::per_second(1), 1);
+    let policies = (touchy(), bucket(), Keyed::<TokenBucket, 2>::new(bucket(), 7));
+    let guard = Local::with_clock(policies, Counting(Cell::new(0)));
+    guard.try_acquire().unwrap().finish(Outcome::Success);
+    assert_eq!(guard.clock().0.get(), 1);
 }

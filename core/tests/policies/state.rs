@@ -221,6 +221,14 @@ fn a_shorter_window_forgets_what_lies_outside_it() {
 }
 
 #[test]
+fn a_longer_window_does_not_bring_back_what_had_expired() {
+    let mut log = SlidingLog::<4>::new(Rate::per_second(10));
+    log.charge(at(4_000), 4);
+    log.charge(at(4_001), 1);
+    assert_eq!(admitted(&mut restarted_as(&log, SlidingLog::<4>::new(Rate::per_minute(10))), 5_000, 99), 9);
+}
+
+#[test]
 fn a_window_that_is_aligned_to_utc_follows_the_new_offset() {
     let window = |clock_zero| FixedWindow::new(Rate::per_minute(1)).aligned_to_utc(ms(clock_zero));
     let mut before = window(10_000);
