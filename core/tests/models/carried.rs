@@ -50,5 +50,6 @@ twins_of! {
     a_fixed_window_is_carried_over_exactly: FixedWindow::new(rate),
     a_sliding_window_is_carried_over_exactly: SlidingWindow::<7>::new(rate),
     a_sliding_log_is_carried_over_exactly: SlidingLog::<3>::new(rate),
+    a_table_is_carried_over_exactly: Keyed::<SlidingWindow<7>, 2>::new(SlidingWindow::new(rate), 7),
     a_lock_out_is_carried_over_exactly: FixedWindow::new(rate).block_for(rate.period()),
 }

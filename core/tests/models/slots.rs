@@ -1,3 +1,4 @@
+use fastrand::Rng;
 use weir_core::*;
 
 use crate::{for_seeds, saved, spread};
@@ -40,8 +41,9 @@ fn a_slot_lasts_for_max_hold_and_at_most_a_third_longer() {
 #[test]
 fn no_key_has_more_in_flight_than_its_bulkhead_and_no_slot_leaks() {
     for_seeds(60, |rng| {
+        let any_size = |rng: &mut Rng| [3, 32, 48, 64][rng.usize(..4)];
         let sized = |keys| HeapKeyed::new(ExpiringBulkhead::new(2), keys);
-        let (size, resizes) = ([3, 32, 64][rng.usize(..3)], rng.bool());
+        let (size, resizes) = (any_size(rng), rng.bool());
         let (mut table, keys, now) = (sized(size), u64::from(size) * 5, Instant::from_millis(1));
         // A table takes its seed from the state that it restores.
         let seeded = Keyed::<ExpiringBulkhead, 2>::new(ExpiringBulkhead::new(2), rng.u64(..));
@@ -51,7 +53,7 @@ fn no_key_has_more_in_flight_than_its_bulkhead_and_no_slot_leaks() {
         for step in 0..keys + 300 {
             let key = rng.u64(..keys);
             if step >= keys && rng.u8(..50) == 0 {
-                table.reconfigure(now, sized(if resizes { rng.u32(1..100) } else { size }));
+                table.reconfigure(now, sized(if resizes { any_size(rng) } else { size }));
             }
             if step < keys || rng.bool() {
                 in_flight.extend(table.admit(now, &Call::new().key(key)).map(|ticket| (key, ticket)));
@@ -61,6 +63,9 @@ fn no_key_has_more_in_flight_than_its_bulkhead_and_no_slot_leaks() {
             }
         }
         in_flight.iter_mut().for_each(|(_, ticket)| table.release(now, ticket));
-        assert!((0..keys).all(|key| table.usage(now, key).remaining() == 2));
+        for call in (0..keys).map(|key| Call::new().key(key)) {
+            let tickets = [(); 2].map(|()| table.admit(now, &call).expect("a slot has leaked"));
+            tickets.into_iter().for_each(|mut ticket| table.release(now, &mut ticket));
+        }
     });
 }

@@ -251,7 +251,7 @@ fn named_keys_and_all_others_stay_limited_through_a_restart() {
 }
 
 #[test]
-fn a_key_stays_warm_though_it_owes_nothing() {
+fn a_key_keeps_its_warmth_and_its_slot_until_it_has_cooled() {
     let new = || Keyed::<WarmUp, 2>::new(WarmUp::new(Rate::per_second(10), ms(1_000), 3), 7);
     let mut before = new();
     before.charge(at(2_500), "warm", 20);
@@ -261,6 +261,7 @@ fn a_key_stays_warm_though_it_owes_nothing() {
         after.usage(at(5_000), key).reset_after()
     });
     assert_eq!(gaps, [ms(280), ms(100)]);
+    assert_eq!((after.try_acquire(at(9_000), "newcomer", 1), after.overflowed()), (Ok(()), 0));
 }
 
 #[test]
@@ -291,5 +292,7 @@ fn another_number_of_probes_starts_the_probing_again() {
     let mut before = CountBreaker::<1, 2>::new().open_for(ms(1_000));
     assert!(ends(&mut before, 0, Outcome::Failure) && ends(&mut before, 1_000, Outcome::Success));
     assert_eq!(admitted(&mut restarted_as(&before, CountBreaker::<1, 2>::new()), 5_000, 9), 1);
-    assert_eq!(admitted(&mut restarted_as(&before, CountBreaker::<1, 3>::new()), 5_000, 9), 3);
+    let mut after = restarted_as(&before, CountBreaker::<1, 3>::new());
+    assert!((0..2).all(|_| ends(&mut after, 5_000, Outcome::Success)));
+    assert_eq!(admitted(&mut after, 5_000, 9), 1);
 }
