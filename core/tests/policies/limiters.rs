@@ -234,3 +234,12 @@ fn the_short_way_heeds_every_setting() {
     ];
     assert_eq!(buckets.map(passed), [[2, 1], [0, 1], [4, 2], [1, 1], [2, 0]]);
 }
+
+#[test]
+fn a_key_gives_up_its_slot_once_its_limiter_has_rested() {
+    on_every_limiter!(limiter => {
+        let mut table = Keyed::<Limiter<_, _>, 2>::new(limiter.clone(), 7);
+        table.charge(at(0), "a", 1);
+        assert_eq!((table.try_acquire(at(2_000), "b", 1), table.overflowed()), (Ok(()), 0));
+    });
+}
