@@ -77,6 +77,15 @@ on_both_stores! {
         assert_eq!([admitted("partner", "192.0.2.3"), admitted("partner", "192.0.2.4")], [5, 4]);
     }
 
+    fn a_lock_out_and_an_empty_start_are_remembered_from_a_refusal(start) {
+        let mut weir = start(api(json!({ "limits": [{ "rate": "1/s", "block_for": "1min" }] })));
+        assert_eq!(weir.admitted(0, weir.api(), 2), 1);
+        assert_eq!(weir.refusal(5_000, weir.api()), (Reason::Blocked, Some(ms(55_000))));
+
+        let mut weir = start(api(json!({ "limits": [{ "rate": "1/s", "start": "empty" }] })));
+        assert_eq!([1, 1_001].map(|millis| weir.admitted(millis, weir.api(), 1)), [0, 1]);
+    }
+
     fn a_dry_run_admits_all_and_counts_what_it_would_refuse(start) {
         let mut weir = start(json!({ "resources": {
             "api": { "mode": "dry_run", "limits": [{ "rate": "2/min" }], "access": { "deny": ["batch"] } },

@@ -277,9 +277,8 @@ impl<L: Keyable, S: SlotStorage> Policy for KeyTable<L, S> {
 
     /// It works from a copy of the table.
     fn tune(&mut self, now: Instant, tuning: Tuning) -> Result<(), ConfigError> {
-        let (rule, head) =
-            (self.rule.tuned(tuning)?, TableHead::new(self.head.seed, self.storage.parts().0.len()));
-        self.reconfigure(now, Self { rule, head, storage: self.storage.clone(), ..*self });
+        let rule = self.rule.tuned(tuning)?;
+        self.reconfigure(now, Self { rule, storage: self.storage.clone(), ..*self });
         Ok(())
     }
 

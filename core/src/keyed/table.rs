@@ -320,6 +320,8 @@ impl Table<'_> {
             Update::Settled(cost) if rule.price(cost) > rule.price(claim.receipt.cost) => {
                 self.place::<A>(now, tag).index
             }
+            // The overflow cell may since have drained, and hold another key's spending.
+            _ if claim.tag.is_flagged() && !rule.holds_slots() => return,
             _ if claim.tag.is_flagged() || self.slots.len() == 1 => group.overflow,
             _ => match self.search(tag, group) {
                 Ok(index) => index,

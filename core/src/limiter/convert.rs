@@ -71,6 +71,9 @@ impl<'a> OldMeter<'a> {
 
     /// Whether its state can be forgotten at `then`.
     pub fn is_idle(&self, then: Instant) -> bool {
+        if self.rule.starts_empty() {
+            return self.head.is_new();
+        }
         let mut has_spent = self.rule.method() == Method::WarmUp && self.head_at(then).extra > 0;
         self.visit_spending(then, &mut |_, _| has_spent = true);
         !has_spent && self.lock_out_left(then).is_zero()
@@ -108,6 +111,10 @@ impl Meter<'_> {
         let lock_out = old.lock_out_left(then).min(self.rule.block_for.get());
         if !lock_out.is_zero() {
             self.head.extra = self.head.extra.max((now + lock_out).as_micros());
+        }
+        // At time zero with nothing spent, it would start empty again. A lock-out of a microsecond marks it as used.
+        if self.rule.starts_empty() && self.head.is_new() {
+            self.head.extra = 1;
         }
     }
 

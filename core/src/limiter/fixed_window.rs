@@ -23,7 +23,8 @@ impl FixedWindow {
         Self::from_rule(LimitRule::fixed_window(rate))
     }
 
-    /// Aligns the windows to UTC, given the Unix time at which the clock read zero.
+    /// Aligns the windows to UTC, given the Unix time at which the clock read zero. It can then be
+    /// [tuned](crate::Policy::tune) only to a period that divides its own.
     #[must_use]
     pub const fn aligned_to_utc(self, clock_zero: Duration) -> Self {
         Self::from_rule(self.rule.aligned(clock_zero))

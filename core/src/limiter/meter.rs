@@ -24,7 +24,7 @@ impl Head {
 
     #[inline]
     pub(crate) fn is_new(&self) -> bool {
-        self.seen == Instant::ZERO && self.level == 0
+        self.seen.as_micros() | self.level | self.extra == 0
     }
 }
 

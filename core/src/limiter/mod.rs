@@ -143,6 +143,12 @@ impl<A: Algorithm, R: RingStorage> Limiter<A, R> {
     }
 
     /// Spends `cost` if it can be had at once. It never delays.
+    ///
+    /// A bulkhead's slot would never be released, so this does not compile:
+    ///
+    /// ```compile_fail,E0080
+    /// let _ = weir_core::ExpiringBulkhead::new(1).try_acquire(weir_core::Instant::ZERO, 1);
+    /// ```
     #[inline]
     pub fn try_acquire(&mut self, now: Instant, cost: u32) -> Result<(), Refusal> {
         const { Meter::assert_needs_no_release::<A>() }

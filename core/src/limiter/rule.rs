@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::error::require;
-use crate::math::div_floor;
+use crate::math::{div_floor, div_rem};
 use crate::time::Span;
 use crate::{ConfigError, Duration, Rate, Setting, Tuning};
 
@@ -209,7 +209,17 @@ impl LimitRule {
                 let warm_up = Duration::from_micros(div_floor(self.extent, self.count.into()));
                 Self::warm_up(rate, warm_up, self.size.into())?
             }
-            (Method::FixedWindow, Setting::Rate(rate)) => Self::fixed_window(rate),
+            (Method::FixedWindow, Setting::Rate(rate)) => {
+                // The offset is kept only as far as it lies in one period.
+                let period = rate.period().as_micros();
+                let is_known = !self.has(IS_ALIGNED) || div_rem(self.period, period).1 == 0;
+                require!(
+                    is_known,
+                    "rate",
+                    "a window on UTC can be tuned only to a period that divides its own"
+                );
+                Self { extent: div_rem(self.extent, period).1, ..Self::fixed_window(rate) }
+            }
             (Method::SlidingWindow, Setting::Rate(rate)) => Self::sliding_window(rate, self.size.into())?,
             (Method::SlidingLog, Setting::Rate(rate)) => Self::sliding_log(rate, self.size.into())?,
             (Method::Slots, Setting::MaxConcurrent(calls)) => {

@@ -90,7 +90,7 @@ fn a_forced_breaker_stays_as_it_was_put() {
     assert!((0..5).all(|_| ends(&mut breaker, 1_000_000, Failure)));
     breaker.force(Force::Auto);
     assert_eq!([(); 2].map(|()| ends(&mut breaker, 1_000_000, Failure)), [true, false]);
-    breaker.unforce();
+    breaker.force(Force::Auto);
     assert_eq!(changes(&mut breaker), [Open, Closed, Open].map(Change::Breaker));
 }
 
@@ -124,4 +124,14 @@ fn a_breaker_may_have_more_probes_than_its_window_has_calls() {
 #[test]
 fn states_keep_the_names_that_statistics_publish() {
     assert_eq!([Closed, Open, HalfOpen].map(BreakerState::name), ["closed", "open", "half_open"]);
+}
+
+#[test]
+fn a_delayed_call_starts_if_the_breaker_has_opened_and_closed_again() {
+    let mut breaker = TimeBreaker::<1>::new(ms(60_000)).min_calls(1).open_for(ms(1_000));
+    let mut delayed = breaker.admit(at(0), CALL).unwrap();
+    for (millis, outcome) in [(0, Outcome::Failure), (1_000, Outcome::Success), (1_000, Outcome::Success)] {
+        assert!(ends(&mut breaker, millis, outcome));
+    }
+    assert_eq!(breaker.wake(at(1_000), CALL, &mut delayed), Ok(()));
 }

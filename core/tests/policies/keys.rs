@@ -135,3 +135,19 @@ fn a_smaller_table_leaves_idle_keys_behind_to_make_room_for_busy_ones() {
     assert!((28..31).all(|key| small.try_acquire(at(1_000), key, 1).is_err()));
     assert_eq!(small.try_acquire(at(1_000), "newcomer", 1), Ok(()));
 }
+
+#[test]
+fn what_one_key_gives_back_to_the_overflow_cell_lets_no_other_pass_twice() {
+    for is_refund in [true, false] {
+        let mut table = Keyed::<TokenBucket, 2>::new(TokenBucket::new(Rate::per_second(1), 1), 7);
+        table.charge(at(0), "holder", 100);
+        let mut ticket = table.admit(at(0), &CALL.key("a")).unwrap();
+        assert!(table.try_acquire(at(1_000), "b", 1).is_ok());
+        if is_refund {
+            table.refund(at(1_000), &mut ticket)
+        } else {
+            table.settle(at(1_000), &mut ticket, 0)
+        }
+        assert!(table.try_acquire(at(1_000), "b", 1).is_err());
+    }
+}

@@ -76,3 +76,17 @@ fn a_tuning_that_does_not_fit_is_refused_by_name_and_changes_nothing() {
     assert_eq!(tunings.map(fault), ["policy", "open_for", "policy", "reserve"]);
     assert_eq!(admitted(&mut guard, 0, 9), 3);
 }
+
+#[test]
+fn tuning_keeps_a_window_on_utc_or_is_refused() {
+    let mut window = FixedWindow::new(Rate::per_minute(1)).aligned_to_utc(ms(70_000));
+    window.charge(at(0), 9);
+    tune(&mut window, 0, Setting::Rate(Rate::per_minute(2)));
+    assert_eq!(window.usage(at(0)).reset_after(), ms(50_000));
+    tune(&mut window, 0, Setting::Rate(Rate::new(2, ms(6_000))));
+    assert_eq!(window.usage(at(0)).reset_after(), ms(2_000));
+    assert_eq!(
+        window.tune(at(0), Tuning::new(0, Setting::Rate(Rate::per_hour(2)))).unwrap_err().field(),
+        "rate"
+    );
+}

@@ -296,3 +296,31 @@ fn another_number_of_probes_starts_the_probing_again() {
     assert!((0..2).all(|_| ends(&mut after, 5_000, Outcome::Success)));
     assert_eq!(admitted(&mut after, 5_000, 9), 1);
 }
+
+#[test]
+fn what_started_empty_and_has_filled_stays_full() {
+    let bucket = || TokenBucket::new(Rate::per_second(1), 5).start_empty();
+    let new = || (bucket(), Keyed::<TokenBucket, 8>::new(bucket(), 7));
+    let (mut before, mut after) = (new(), new());
+    assert_eq!([before.0.usage(at(1)), before.1.usage(at(1), "a")].map(|usage| usage.remaining()), [0, 0]);
+
+    after.restore(at(0), ms(0), &saved(&before, 60_000)).unwrap();
+    before.1.reconfigure(at(60_000), new().1);
+    let left = [
+        after.0.usage(at(0)),
+        after.1.usage(at(0), "a"),
+        before.1.usage(at(60_000), "a"),
+        after.1.usage(at(0), "b"),
+    ];
+    assert_eq!(left.map(|usage| usage.remaining()), [5, 5, 5, 0]);
+}
+
+#[test]
+fn keys_that_have_cooled_leave_their_slots_to_others() {
+    let warming = || WarmUp::new(Rate::per_second(10), ms(1_000), 3);
+    let mut before = Keyed::<WarmUp, 32>::new(warming(), 7);
+    (0..30).for_each(|key| before.charge(at(0), key, 1));
+    before.charge(at(5_000), "busy", 1);
+    let mut after = restarted_as(&before, Keyed::<WarmUp, 2>::new(warming(), 7));
+    assert!(after.try_acquire(at(5_000), "busy", 1).is_err() && after.overflowed() == 0);
+}

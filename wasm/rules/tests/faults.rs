@@ -23,6 +23,11 @@ fn a_fault_in_a_resource_names_its_place_and_cause() {
         (limit(json!({ "rate": 100 })), "limits[0].rate", "100/s"),
         (limit(json!({ "rate": "2.5/s" })), "limits[0].rate", "write 5/2s"),
         (limit(json!({ "rate": "1/s", "brust": 2 })), "limits[0].brust", "did you mean `burst`?"),
+        (
+            limit(json!({ "algorithm": "leaky_bucket", "rate": "1/s", "reserve": 1 })),
+            "limits[0].reserve",
+            "token bucket",
+        ),
         (limit(json!({ "rate": "1/s", "burst": 0 })), "limits[0].burst", "at least 1"),
         (
             limit(json!({ "rate": "1/s", "burst": -1 })),
