@@ -318,9 +318,12 @@ fn what_started_empty_and_has_filled_stays_full() {
 #[test]
 fn keys_that_have_cooled_leave_their_slots_to_others() {
     let warming = || WarmUp::new(Rate::per_second(10), ms(1_000), 3);
-    let mut before = Keyed::<WarmUp, 32>::new(warming(), 7);
-    (0..30).for_each(|key| before.charge(at(0), key, 1));
-    before.charge(at(5_000), "busy", 1);
-    let mut after = restarted_as(&before, Keyed::<WarmUp, 2>::new(warming(), 7));
-    assert!(after.try_acquire(at(5_000), "busy", 1).is_err() && after.overflowed() == 0);
+    for seed in 0..8 {
+        let mut before = Keyed::<WarmUp, 32>::new(warming(), seed);
+        (0..30).for_each(|key| before.charge(at(0), key, 1));
+        before.charge(at(5_000), "busy", 1);
+        let mut after = restarted_as(&before, Keyed::<WarmUp, 3>::new(warming(), seed));
+        let answers = ["busy", "new"].map(|key| after.try_acquire(at(5_000), key, 1).is_ok());
+        assert_eq!((answers, after.overflowed()), ([false, true], 0));
+    }
 }

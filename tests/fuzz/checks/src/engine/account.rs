@@ -57,11 +57,11 @@ impl Account {
         self.charges.push(call);
     }
 
-    /// Enters a change to a call's cost. Where keys may have shared a cell, a refund may go to any of them.
-    pub fn settle(&mut self, change: Charge, keys_may_share: bool) {
+    /// Enters a change to a call's cost.
+    pub fn settle(&mut self, change: Charge) {
         let original = self.charges.iter().position(|charge| charge.id == change.id);
         match original {
-            _ if change.cost < 0 && (original.is_none() || keys_may_share) => self.charges.clear(),
+            _ if change.cost < 0 && original.is_none() => self.charges.clear(),
             None => {}
             Some(index) if change.cost < 0 && !self.drains() => self.charges[index].cost += change.cost,
             Some(_) => self.charges.push(change),

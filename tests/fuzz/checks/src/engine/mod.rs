@@ -257,7 +257,7 @@ impl<S: Kind> World<S> {
         let Flight { caller, ref mut is_settled, .. } = self.flights[index];
         if !std::mem::replace(is_settled, true) {
             let change = self.charge(caller, i128::from(cost) - i128::from(caller.cost));
-            self.accounts.iter_mut().flatten().for_each(|account| account.settle(change, self.was_crowded));
+            self.accounts.iter_mut().flatten().for_each(|account| account.settle(change));
         }
     }
 
@@ -308,6 +308,8 @@ impl<S: Kind> World<S> {
         }
         let now = self.engine.latest();
         S::reload(&mut self.engine, &settings.rules(), now, self.serial);
+        // In a proxy, rules take over only by serving a request, and every request visits the system's cell.
+        self.set_clock(self.now);
         (self.settings, self.may_differ) = (settings, true);
         self.follow_settings();
     }
