@@ -19,7 +19,6 @@ test("each fault has its kind of error, and begins with the option's name", asyn
     ]),
     ...["5", 5n, [], () => {}, true].map((burst) => [() => tokenBucket({ rate: "1/s", burst }), TypeError, "burst: "]),
     ...[NaN, -1, 1.5, 2 ** 32].map((cost) => [() => bucket.tryAcquire({ cost }), RangeError, "cost: "]),
-    [() => guard({ isFailure: () => true }), TypeError, "isFailure: did you mean `is_failure`?"],
     [() => tokenBucket(), TypeError, "options: "],
     [() => tokenBucket({ rate: 100 }), TypeError, "rate: expected a count over a duration"],
     [
@@ -41,7 +40,7 @@ test("each fault has its kind of error, and begins with the option's name", asyn
     [() => guard({ timeout: 2000 }), TypeError, "timeout: expected a duration with its unit"],
     [() => guard({ breaker: { failure_rate: NaN } }), RangeError, "breaker.failure_rate: "],
     [() => guard({ retry: new Map() }), TypeError, "retry: "],
-    [() => guard({ isFailure() {} }), TypeError, "isFailure: unknown setting"],
+    [() => guard({ isFailure() {} }), TypeError, "isFailure: unknown setting; did you mean `is_failure`?"],
     [() => guard({ is_bad_result: async () => false }).run(() => 1), TypeError, "is_bad_result: "],
     [() => guard({ fallback: 5 }), TypeError, "fallback: "],
     [() => guard({ last_good: { max_age: "1s", max_keys: 0 } }), RangeError, "last_good.max_keys: "],

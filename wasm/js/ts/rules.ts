@@ -118,7 +118,8 @@ export function guard<Fallback = never>(options: GuardOptions<Fallback> = {}): G
   const hooks: Record<string, unknown> = {};
   for (const hook of HOOKS) {
     const camel = hook.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
-    if (camel !== hook && camel in settings) throw new TypeError(`${camel}: did you mean \`${hook}\`?`);
+    if (camel !== hook && camel in settings)
+      throw new TypeError(`${camel}: unknown setting; did you mean \`${hook}\`?`);
     const value = settings[hook];
     if (hook === "fallback" && typeof value === "object") continue;
     hooks[hook] = value;
