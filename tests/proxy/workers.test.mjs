@@ -33,15 +33,23 @@ test("a limit of 100 an hour admits exactly 100 of 5,000", async (context) => {
 
 for (const queue of [0, 100]) {
   test(`a bulkhead of 5 never lets the upstream see 6 (queue: ${queue})`, async (context) => {
-    let [inFlight, most] = [0, 0];
+    let [inFlight, most, full] = [0, 0, deferred()];
     const envoy = await start(context, { bulkhead: { max_concurrent: 5, queue } }, async (_, response) => {
       most = Math.max(most, ++inFlight);
+      // Short calls need not overlap, so the first ones wait for each other.
+      if (inFlight === 5) full.resolve();
+      await full.promise;
       await setTimeout(5);
       inFlight--;
       response.end();
     });
     const statuses = await load(1500, 40, (agent) => envoy.ask("/", { agent }));
     assert.deepEqual([most, Object.keys(statuses)], [5, queue ? ["200"] : ["200", "503"]]);
+
+    await eventually(async () => (await envoy.stat("http.test.downstream_rq_active")) === 0);
+    full = deferred();
+    const again = load(5, 5, () => envoy.ask("/"));
+    assert.deepEqual(await Promise.race([again, setTimeout(20_000, "a slot was lost", { ref: false })]), { 200: 5 });
   });
 }
 
