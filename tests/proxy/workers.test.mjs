@@ -191,8 +191,8 @@ test("a draining listener follows the new rules, and rules that are put back tak
 });
 
 test("200,000 keys leave memory flat and a limited client limited, and newcomers pass afterwards", async (context) => {
-  const limit = { rate: "1/s", burst: 1000, key: "header:x-key", max_keys: 1024 };
-  const envoy = await start(context, { limits: [limit], cost: 2, cost_header: "x-cost" });
+  const limit = { rate: "10/s", burst: 10_000, key: "header:x-key", max_keys: 1024 };
+  const envoy = await start(context, { limits: [limit], cost: 20, cost_header: "x-cost" });
   const ask = async (key, cost) => (await envoy.ask("/direct", { headers: { "x-key": key, "x-cost": cost } })).status;
   // Bare sockets, since Node's client would take most of the time.
   const sockets = Array.from({ length: 16 }, () => connect(envoy.port, "127.0.0.1").on("error", () => {}));
@@ -204,7 +204,7 @@ test("200,000 keys leave memory flat and a limited client limited, and newcomers
   };
   const megabytes = () => readFileSync(`/proc/${envoy.program.pid}/status`, "utf8").match(/RssAnon:\s*(\d+)/)[1] / 1000;
 
-  assert.deepEqual([await ask("limited", 1000), await ask("limited", 1000)], [200, 429]);
+  assert.deepEqual([await ask("limited", 10_000), await ask("limited", 10_000)], [200, 429]);
   const sizes = [];
   for (let first = 0; first < 200_000; first += 4000) {
     await Promise.all(sockets.map((socket, index) => flood(socket, first + index * 250, 250)));
@@ -213,7 +213,8 @@ test("200,000 keys leave memory flat and a limited client limited, and newcomers
   await eventually(async () => (await envoy.stat("http.test.downstream_rq_total")) === 200_002);
   assert.ok((await metric(envoy, "overflowed_total")) > 0);
   assert.ok(sizes.at(-1) - sizes[12] < 8, `${sizes}`);
-  assert.equal(await ask("limited", 1000), 429);
+  assert.equal(await ask("limited", 10_000), 429);
+  // Each overflow cell regains enough for all the newcomers, however they are hashed.
   await setTimeout(2500);
   assert.deepEqual(await load(20, 1, async (_, index) => ({ status: await ask(`newcomer-${index}`, 1) })), { 200: 20 });
 });
