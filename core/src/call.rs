@@ -127,6 +127,15 @@ pub struct ResourceId {
     pub(crate) hint: u32,
 }
 
+impl ResourceId {
+    /// Names none of a rule file's resources.
+    pub(crate) const UNMATCHED: Self = Self::new(0);
+
+    pub(crate) const fn new(id: u64) -> Self {
+        Self { id, hint: u32::MAX }
+    }
+}
+
 impl PartialEq for ResourceId {
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id
@@ -160,7 +169,8 @@ pub struct Call<'a> {
     pub(crate) is_retry: bool,
     pub(crate) waits_out_refusals: bool,
     pub(crate) is_exempt: bool,
-    /// A refusal may not be the end of it, so it is counted only on [`Notice::Refused`](crate::internal::Notice).
+    pub(crate) wants_quota: bool,
+    /// A refusal may not be the end of it, so it is counted only on [`Notice::Refused`](crate::policy::Notice).
     pub(crate) may_ask_again: bool,
     /// A limiter has already let it wait, so a lock-out that began since then is not for it.
     pub(crate) has_waited: bool,
@@ -180,6 +190,7 @@ impl<'a> Call<'a> {
             is_retry: false,
             waits_out_refusals: false,
             is_exempt: false,
+            wants_quota: false,
             may_ask_again: false,
             has_waited: false,
         }
@@ -195,7 +206,7 @@ impl<'a> Call<'a> {
     #[doc(hidden)]
     #[inline]
     pub const fn unmatched() -> Self {
-        Self::to(ResourceId { id: 0, hint: 0 })
+        Self::to(ResourceId::UNMATCHED)
     }
 
     /// Sets the key, for every keyed policy. Calls without one share one allowance.
@@ -240,6 +251,13 @@ impl<'a> Call<'a> {
     #[inline]
     pub const fn exempt(self, is_exempt: bool) -> Self {
         Self { is_exempt, ..self }
+    }
+
+    /// Has an engine's decision say what is left of the tightest limit, which spares a second visit to the store.
+    #[doc(hidden)]
+    #[inline]
+    pub const fn with_quota(self, wants_quota: bool) -> Self {
+        Self { wants_quota, ..self }
     }
 
     /// The key, if there is one.

@@ -1,9 +1,12 @@
 //! Tuples of policies: ask them all, then commit to them all.
 
-use crate::internal::{Forecast, Line, Notice, RetryRequest, Terms, Waiters};
 use crate::policy::withdraw;
+use crate::policy::{Notice, Terms};
 use crate::refusal::{both, is_barred};
+use crate::run::retry::RetryRequest;
 use crate::saved::{Persist, Reader, Writer};
+use crate::wait::Line;
+use crate::wait::forecast::{Forecast, Waiters};
 use crate::{Call, ConfigError, Duration, Event, Instant, Outcome, Policy, Refusal, Tuning, Update, Verdict};
 
 macro_rules! chain {

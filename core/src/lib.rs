@@ -28,7 +28,7 @@
 //! | see what happens | [`Measured`], [`Listener`] |
 //! | outlive a restart | [`Persist`] |
 //! | change a setting while it runs | `reconfigure` on each policy, [`Tuning`] |
-//! | add a policy of your own | [`Policy`] |
+//! | add a policy of your own, or wrap one | [`Policy`], [`Wrapper`] |
 //!
 //! Constructors are `const`, and panic on a bad setting, which in a `static` is a compile error. After that,
 //! nothing allocates or panics, except that a thread that has to wait takes its place on the heap.
@@ -71,6 +71,7 @@ mod time;
 mod tuning;
 mod wait;
 mod word;
+mod wrapper;
 
 pub use crate::breaker::{Breaker, BreakerState, CountBreaker, Force, TimeBreaker};
 pub use crate::bulkhead::{Bulkhead, pool::Lender, pool::Pool, queued::Queued};
@@ -99,6 +100,7 @@ pub use crate::shared::{Listener, Local, Locked, Shared, permit::Loan, permit::P
 pub use crate::stats::{Measured, Stats};
 pub use crate::time::{Duration, Instant};
 pub use crate::tuning::{Setting, Tuning};
+pub use crate::wrapper::Wrapper;
 #[cfg(feature = "std")]
 pub use crate::{clock::StdClock, keyed::HeapKeyed, shared::blocking::Threaded};
 
@@ -106,28 +108,25 @@ pub use crate::{clock::StdClock, keyed::HeapKeyed, shared::blocking::Threaded};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::breaker::rule::BreakerRule;
-    pub use crate::cluster::{Ask, Grant, LEASE_SCRIPT, NODES_SCRIPT, StoreKey, WhenDown, ledger::Ledger};
+    pub use crate::cluster::{Ask, Grant, LEASE_SCRIPT, NODES_SCRIPT, WhenDown, ledger::Ledger};
     pub use crate::degrade::pressure::SystemRule;
-    pub use crate::engine::cluster::LeaseTicket;
-    pub use crate::engine::growth::{DEFAULT_MAX_KEYS, Growth};
-    pub use crate::engine::holding::Holding;
-    pub use crate::engine::notes::Quota;
-    pub use crate::engine::plan::{
-        Access, Limit, LimitRef, Lists, MAX_LIMITS, MissingKey, Mode, Plan, Queue, Resource, System,
-        identify, named_gauge,
-    };
-    pub use crate::engine::swap::{SharedValues, Swapped, ValueName};
-    pub use crate::engine::{cell::Site, claim::Claim, memory::Memory, store::Store};
+    pub use crate::engine::cas::{CasStore, SharedValues, ValueName};
+    pub use crate::engine::cluster::{LeaseRequest, LeaseTicket};
+    pub use crate::engine::decide::{Answer, Decision, Quota};
+    pub use crate::engine::for_call::{CallState, ForCall};
+    pub use crate::engine::growth::DEFAULT_MAX_KEYS;
+    pub use crate::engine::limit::{Limit, LimitRef, MAX_LIMITS, MissingKey};
+    pub use crate::engine::plan::{Mode, Plan, Resource, identify};
+    pub use crate::engine::{claim::Claim, lists::Lists, memory::Memory, step, store::Store};
     pub use crate::limiter::rule::LimitRule;
-    pub use crate::policy::{Notice, Terms};
+    pub use crate::policy::Notice;
     pub use crate::run::fault::{Cause, Report};
-    pub use crate::run::retry::{RetryRequest, RetryRule};
+    pub use crate::run::retry::RetryRule;
     pub use crate::run::{Run, Step};
     pub use crate::saved::saved_at;
     pub use crate::shared::Keeper;
     pub use crate::shared::lock::{Lock, SectionLock};
     pub use crate::wait::admission::{Admission, Progress};
-    pub use crate::wait::forecast::{Forecast, Waiters};
     #[cfg(feature = "std")]
     pub use crate::wait::heap::HeapWaitList;
     pub use crate::wait::list::{Backlog, Entry, EntryId, Peers, Rank, Root, Summary, Timers, WaitList};

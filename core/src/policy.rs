@@ -1,6 +1,10 @@
 //! The trait that every policy implements. Callers use [`Guard`](crate::Guard), which is built on it.
 
-use crate::internal::{Cause, Forecast, Line, Waiters};
+use core::task::Poll;
+
+use crate::run::fault::Cause;
+use crate::wait::Line;
+use crate::wait::forecast::{Forecast, Waiters};
 use crate::{Call, ConfigError, Duration, Event, Instant, Refusal, Tuning, Verdict};
 
 /// How a call ended.
@@ -87,30 +91,54 @@ impl Terms {
 /// A state machine that has a say in whether calls are admitted.
 ///
 /// A tuple of policies is a policy: it asks them all with [`check`](Self::check), and only if none refuses
-/// does it [`commit`](Self::commit) to them all. Those two methods are all that a policy of your own needs.
-/// It refuses with whichever [`Reason`](crate::Reason) is nearest. To be in a guard that is saved, it needs an empty
-/// `impl Persist`; its own state is not saved.
+/// does it [`commit`](Self::commit) to them all. A policy of your own can rely on this order:
+///
+/// 1. `check` may come any number of times, with no `commit` after it: another policy may refuse, and a call that waits
+///    asks again. So it must spend nothing.
+/// 2. `commit` comes straight after a `check` that passed, with the same time and call. It spends, and returns a claim.
+/// 3. [`update`](Self::update) brings the claim back. [`Ended`](Update::Ended) and [`Released`](Update::Released) each
+///    come once when the call is finished or its permit dropped. Give a slot back on `Released`, since work that has
+///    timed out has ended and may still be running. A call that is admitted and never starts is
+///    [`Refunded`](Update::Refunded), ended as [`Ignored`](Outcome::Ignored), and released.
+///
+/// Refuse with whichever [`Reason`](crate::Reason) is nearest. The time can go back a little between calls, and
+/// subtracting instants stops at zero. To be in a guard that is saved, a policy needs an empty `impl Persist`; its own
+/// state is not saved.
+///
+/// **To put another policy inside your own, implement [`Wrapper`](crate::Wrapper) and not this trait.** Timeouts,
+/// retries and queues work through methods that are not listed here, and a wrapper passes those on.
 ///
 /// ```
-/// use weir_core::{Call, Duration, Guard, Instant, Policy, Rate, Reason, Refusal, TokenBucket, Verdict};
+/// use weir_core::{Call, Duration, Guard, Instant, Outcome, Policy, Rate, Reason, Refusal, TokenBucket, Update, Verdict};
 ///
-/// struct QuietAfter(Instant);
+/// /// Bounds the total cost of the calls in flight, such as their bytes.
+/// struct Room(u32);
 ///
-/// impl Policy for QuietAfter {
-///     type Claim = ();
+/// impl Policy for Room {
+///     type Claim = u32;
 ///
-///     fn check(&mut self, now: Instant, _: &Call) -> Verdict {
-///         if now < self.0 { Ok(Duration::ZERO) } else { Err(Refusal::new(Reason::SwitchedOff)) }
+///     fn check(&mut self, _: Instant, call: &Call) -> Verdict {
+///         if call.get_cost() <= self.0 { Ok(Duration::ZERO) } else { Err(Refusal::new(Reason::BulkheadFull)) }
 ///     }
 ///
-///     fn commit(&mut self, _: Instant, _: &Call, _: Duration) -> Result<(), Refusal> {
-///         Ok(())
+///     fn commit(&mut self, _: Instant, call: &Call, _: Duration) -> Result<u32, Refusal> {
+///         self.0 -= call.get_cost();
+///         Ok(call.get_cost())
+///     }
+///
+///     fn update(&mut self, _: Instant, cost: &mut u32, update: Update) {
+///         if update == Update::Released {
+///             self.0 += *cost;
+///         }
 ///     }
 /// }
 ///
-/// let mut guard = (TokenBucket::new(Rate::per_second(10), 5), QuietAfter(Instant::from_millis(500)));
-/// assert!(guard.admit(Instant::ZERO, &Call::new()).is_ok());
-/// assert_eq!(guard.admit(Instant::from_millis(500), &Call::new()).unwrap_err().policy(), 1);
+/// let (mut guard, now) = ((TokenBucket::new(Rate::per_second(100), 100), Room(10)), Instant::ZERO);
+/// let mut ticket = guard.admit(now, &Call::new().cost(8))?;
+/// assert_eq!(guard.admit(now, &Call::new().cost(8)).unwrap_err().policy(), 1);
+/// guard.finish(now, &mut ticket, Outcome::Success);
+/// assert!(guard.admit(now, &Call::new().cost(8)).is_ok());
+/// # Ok::<(), Refusal>(())
 /// ```
 #[allow(unused_variables)]
 pub trait Policy {
@@ -139,6 +167,17 @@ pub trait Policy {
     ) -> Result<(Self::Claim, Duration), Refusal> {
         let wait = self.check(now, call)?;
         Ok((self.commit(now, call, wait)?, wait))
+    }
+
+    /// The same, for a caller that can wait. It is pending while the host fetches a lease from a fleet's store.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn poll_admit(
+        &mut self,
+        now: Instant,
+        call: &Call<'_>,
+    ) -> Poll<Result<(Self::Claim, Duration), Refusal>> {
+        Poll::Ready(self.check_and_commit(now, call))
     }
 
     /// Says whether a call that was delayed may still start.
@@ -176,7 +215,7 @@ pub trait Policy {
         Terms::NONE
     }
 
-    /// How long a whole [`Run`](crate::internal::Run) of this call may take, retries included.
+    /// How long a whole [`Run`](crate::run::Run) of this call may take, retries included.
     #[doc(hidden)]
     #[inline]
     fn run_deadline(&self, call: &Call<'_>) -> Duration {
@@ -190,7 +229,7 @@ pub trait Policy {
         &mut self,
         now: Instant,
         call: &Call<'_>,
-        request: &crate::internal::RetryRequest,
+        request: &crate::run::retry::RetryRequest,
     ) -> Option<Duration> {
         None
     }
@@ -251,6 +290,18 @@ macro_rules! forward {
             self.inner.check_and_commit(now, call)
         }
     };
+    (@ poll_admit) => {
+        #[inline(always)]
+        fn poll_admit(&mut self, now: Instant, call: &Call<'_>) -> core::task::Poll<Result<(Self::Claim, Duration), Refusal>> {
+            self.inner.poll_admit(now, call)
+        }
+    };
+    (@ never_pending) => {
+        #[inline(always)]
+        fn poll_admit(&mut self, now: Instant, call: &Call<'_>) -> core::task::Poll<Result<(Self::Claim, Duration), Refusal>> {
+            core::task::Poll::Ready(self.check_and_commit(now, call))
+        }
+    };
     (@ update) => {
         #[inline(always)]
         fn update(&mut self, now: Instant, claim: &mut Self::Claim, update: Update) {
@@ -259,13 +310,13 @@ macro_rules! forward {
     };
     (@ forecast) => {
         #[inline]
-        fn forecast(&mut self, now: Instant, call: &Call<'_>, waiters: &mut $crate::internal::Waiters<'_>) -> $crate::internal::Forecast {
+        fn forecast(&mut self, now: Instant, call: &Call<'_>, waiters: &mut $crate::wait::forecast::Waiters<'_>) -> $crate::wait::forecast::Forecast {
             self.inner.forecast(now, call, waiters)
         }
     };
     (@ lines_freed) => {
         #[inline]
-        fn lines_freed(&self, claim: &Self::Claim, update: Update, visit: &mut dyn FnMut($crate::internal::Line)) {
+        fn lines_freed(&self, claim: &Self::Claim, update: Update, visit: &mut dyn FnMut($crate::wait::Line)) {
             self.inner.lines_freed(claim, update, visit);
         }
     };
@@ -283,13 +334,13 @@ macro_rules! forward {
     };
     (@ notice) => {
         #[inline]
-        fn notice(&mut self, now: Instant, call: &Call<'_>, notice: $crate::internal::Notice) {
+        fn notice(&mut self, now: Instant, call: &Call<'_>, notice: $crate::policy::Notice) {
             self.inner.notice(now, call, notice);
         }
     };
     (@ terms) => {
         #[inline]
-        fn terms(&self, claim: &Self::Claim) -> $crate::internal::Terms {
+        fn terms(&self, claim: &Self::Claim) -> $crate::policy::Terms {
             self.inner.terms(claim)
         }
     };
@@ -300,7 +351,7 @@ macro_rules! forward {
         }
 
         #[inline]
-        fn grant_retry(&mut self, now: Instant, call: &Call<'_>, request: &$crate::internal::RetryRequest) -> Option<Duration> {
+        fn grant_retry(&mut self, now: Instant, call: &Call<'_>, request: &$crate::run::retry::RetryRequest) -> Option<Duration> {
             self.inner.grant_retry(now, call, request)
         }
     };

@@ -33,9 +33,6 @@ pub enum Reason {
     Paused,
     /// Shared state stayed busy, or out of reach, for too long to decide.
     Contended,
-    /// Not yet decided: the call waits for its fleet's store.
-    #[doc(hidden)]
-    Queued,
 }
 
 impl Reason {
@@ -68,12 +65,11 @@ impl Reason {
             Self::Denied => "denied",
             Self::Paused => "paused",
             Self::Contended => "contended",
-            Self::Queued => "queued",
         }
     }
 
     /// Which reason a call gets when several policies refuse it: the highest, and the first among equals.
-    /// A full bulkhead and a wait for a lease are lowest, so they are the reason only when waiting would be of use.
+    /// A full bulkhead is lowest, so it is the reason only when waiting would be of use.
     #[inline]
     const fn rank(self) -> u8 {
         match self {
@@ -81,7 +77,6 @@ impl Reason {
             Self::SwitchedOff => 4,
             Self::TooCostly => 3,
             Self::BulkheadFull => 1,
-            Self::Queued => 0,
             _ => 2,
         }
     }

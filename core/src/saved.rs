@@ -41,7 +41,7 @@ struct RecordHeader {
 
 /// What a record or cell holds. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub enum Kind {
     Limit = 0,
     Table = 1,
     Breaker = 2,
@@ -125,7 +125,7 @@ impl core::error::Error for RestoreError {}
 
 /// The instant at which state is carried over, on the clock that it comes from and on the one it goes to.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Handover {
+pub struct Handover {
     pub then: Instant,
     pub now: Instant,
     /// Whether the calls that were in flight are gone, as after a restart.
@@ -150,7 +150,7 @@ impl Handover {
 
 /// Old state, read from bytes of any alignment.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Bytes<'a>(pub &'a [u8]);
+pub struct Bytes<'a>(pub &'a [u8]);
 
 impl<'a> Bytes<'a> {
     pub fn take(&mut self, length: usize) -> Option<Bytes<'a>> {

@@ -1,8 +1,8 @@
 //! Counting what happens to a resource's calls.
 
-use crate::internal::{Cause, Notice};
 use crate::math::bump;
-use crate::policy::{forward, forward_state};
+use crate::policy::{Notice, forward, forward_state};
+use crate::run::fault::Cause;
 use crate::{Call, Duration, Instant, Outcome, Policy, Reason, Refusal, Update, Verdict};
 
 const REASONS: usize = Reason::REFUSALS.len();
@@ -13,24 +13,60 @@ const LATENCY_BUCKETS: usize = 32;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Stats {
-    admitted: u64,
+    totals: Totals,
     released: u64,
-    succeeded: u64,
-    failed: u64,
-    slow: u64,
     latency_sum: Duration,
     latency: [u64; LATENCY_BUCKETS],
-    overflowed: u64,
-    degraded: u64,
     refused: [u64; REASONS],
     would_refuse: [u64; REASONS],
     /// One for each reason, then failures, then timeouts.
     fallbacks: [u64; REASONS + 2],
 }
 
+/// Gives each counter a field, a method, and a place in [`Stats::totals`].
+macro_rules! totals {
+    ($($(#[$doc:meta])* $name:ident,)+) => {
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+        struct Totals {
+            $($name: u64,)+
+        }
+
+        impl Totals {
+            const ZERO: Self = Self { $($name: 0,)+ };
+        }
+
+        impl Stats {
+            $($(#[$doc])* pub const fn $name(&self) -> u64 {
+                self.totals.$name
+            })+
+
+            /// Each counter that has no label, by name. Every host's metrics are made from this list.
+            #[doc(hidden)]
+            pub fn totals(&self) -> impl Iterator<Item = (&'static str, u64)> {
+                [$((stringify!($name), self.totals.$name),)+].into_iter()
+            }
+        }
+    };
+}
+
+totals! {
+    /// Calls admitted. One that waits counts when it starts.
+    admitted,
+    /// Calls that succeeded.
+    succeeded,
+    /// Calls that failed or timed out.
+    failed,
+    /// Calls that took longer than the breaker's `slow_call`.
+    slow,
+    /// Calls whose key found no slot in one of a rule file's keyed limits. If this rises, raise `max_keys`.
+    overflowed,
+    /// Calls that a cluster limit decided without its store, which was slow or down.
+    degraded,
+}
+
 fn cause_index(cause: Cause) -> usize {
     match cause {
-        Cause::Refused(refusal) if refusal.reason() == Reason::Queued => usize::MAX,
         Cause::Refused(refusal) => refusal.reason() as usize,
         Cause::Failed => REASONS,
         Cause::TimedOut => REASONS + 1,
@@ -48,44 +84,19 @@ impl Stats {
     /// All zeros.
     pub const fn new() -> Self {
         Self {
-            admitted: 0,
+            totals: Totals::ZERO,
             released: 0,
-            succeeded: 0,
-            failed: 0,
-            slow: 0,
             latency_sum: Duration::ZERO,
             latency: [0; _],
-            overflowed: 0,
-            degraded: 0,
             refused: [0; _],
             would_refuse: [0; _],
             fallbacks: [0; _],
         }
     }
 
-    /// Calls admitted. One that waits counts when it starts.
-    pub const fn admitted(&self) -> u64 {
-        self.admitted
-    }
-
     /// Calls admitted and not yet released.
     pub const fn in_flight(&self) -> u64 {
-        self.admitted.saturating_sub(self.released)
-    }
-
-    /// Calls that succeeded.
-    pub const fn succeeded(&self) -> u64 {
-        self.succeeded
-    }
-
-    /// Calls that failed or timed out.
-    pub const fn failed(&self) -> u64 {
-        self.failed
-    }
-
-    /// Calls that took longer than the breaker's `slow_call`.
-    pub const fn slow(&self) -> u64 {
-        self.slow
+        self.totals.admitted.saturating_sub(self.released)
     }
 
     /// Calls refused for this reason.
@@ -96,16 +107,6 @@ impl Stats {
     /// Calls that were admitted, but that a rule file's `dry_run` rules would have refused for this reason.
     pub fn would_refuse(&self, reason: Reason) -> u64 {
         self.would_refuse.get(reason as usize).copied().unwrap_or(0)
-    }
-
-    /// Calls whose key found no slot in one of a rule file's keyed limits. If this rises, raise `max_keys`.
-    pub const fn overflowed(&self) -> u64 {
-        self.overflowed
-    }
-
-    /// Calls that a cluster limit decided without its store, which was slow or down.
-    pub const fn degraded(&self) -> u64 {
-        self.degraded
     }
 
     /// The fallbacks used for each cause: a [reason's name](Reason::name), `failed` or `timed_out`.
@@ -128,7 +129,7 @@ impl Stats {
 
     #[inline]
     pub(crate) fn count_admission(&mut self, would_refuse: Option<Reason>) {
-        bump(&mut self.admitted);
+        bump(&mut self.totals.admitted);
         if let Some(reason) = would_refuse {
             bump_at(&mut self.would_refuse, reason as usize);
         }
@@ -143,11 +144,11 @@ impl Stats {
     }
 
     pub(crate) fn count_overflow(&mut self) {
-        bump(&mut self.overflowed);
+        bump(&mut self.totals.overflowed);
     }
 
     pub(crate) fn count_degraded(&mut self) {
-        bump(&mut self.degraded);
+        bump(&mut self.totals.degraded);
     }
 
     pub(crate) fn count_notice(&mut self, notice: Notice) {
@@ -170,13 +171,13 @@ impl Stats {
     #[inline]
     fn count_end(&mut self, outcome: Outcome, latency: Duration, is_slow: bool) {
         match outcome {
-            Outcome::Success => bump(&mut self.succeeded),
-            Outcome::Failure => bump(&mut self.failed),
+            Outcome::Success => bump(&mut self.totals.succeeded),
+            Outcome::Failure => bump(&mut self.totals.failed),
             Outcome::Cancelled if is_slow => {}
             Outcome::Cancelled | Outcome::Ignored => return,
         }
         if is_slow {
-            bump(&mut self.slow);
+            bump(&mut self.totals.slow);
         }
         let power = u64::BITS.wrapping_sub(latency.as_micros().saturating_sub(1).leading_zeros());
         bump_at(&mut self.latency, (power as usize).min(LATENCY_BUCKETS - 1));
@@ -272,7 +273,7 @@ impl<P: Policy> Policy for Measured<P> {
         true
     }
 
-    forward!(forecast, lines_freed, terms, retries, tune, latest, poll_event);
+    forward!(never_pending, forecast, lines_freed, terms, retries, tune, latest, poll_event);
 }
 
 forward_state!(Measured<P>);

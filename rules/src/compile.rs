@@ -1,10 +1,12 @@
 //! Builds the engine's plan from a parsed file, giving each allowance the identity that its state is kept under.
 
+use std::ops::Range;
+
+use weir_core::internal::step::{AccessStep, BreakerStep, BulkheadStep, LimitStep, Step, SwitchStep};
 use weir_core::internal::{
-    Access, BreakerRule, Growth, Limit, LimitRef, LimitRule, MissingKey, Plan, Queue, Resource, RetryRule,
-    Site, System, identify,
+    BreakerRule, Limit, LimitRef, LimitRule, MissingKey, Mode, Plan, Resource, RetryRule, identify,
 };
-use weir_core::{Duration, NamedKey, Priority, Stats};
+use weir_core::{Duration, NamedKey, Priority, Switch};
 
 use crate::error::{At, Problem, suggestion};
 use crate::file::{
@@ -33,6 +35,7 @@ pub(crate) struct Compiled {
 struct Compiler<'a> {
     file: &'a Document,
     host: &'a Host,
+    steps: Vec<Step<Heap>>,
     limits: Vec<Limit<Heap>>,
     /// Sorted by name.
     named_limits: Vec<&'a (String, LimitSection)>,
@@ -49,6 +52,7 @@ pub(crate) fn compile(file: &Document, host: &Host) -> Result<Compiled, Problem>
     let mut compiler = Compiler {
         file,
         host,
+        steps: Vec::new(),
         limits: Vec::new(),
         named_limits: file.limits.iter().collect(),
         index: Index::default(),
@@ -75,23 +79,15 @@ pub(crate) fn compile(file: &Document, host: &Host) -> Result<Compiled, Problem>
     let is_prefix =
         file.http.as_ref().and_then(|http| http.ipv6_prefix).is_none_or(|bits| (1..=128).contains(&bits));
     At("http").require(is_prefix, "ipv6_prefix", "ipv6_prefix must be from 1 to 128")?;
-    let mut index = Index { router: Router::new(file)?, ..compiler.index };
+    let router = Router::new(file)?;
+    let global = compiler.global_steps()?;
+    let mut index = Index { router, ..compiler.index };
     sort(&mut index.policies, |policy| policy.limit.to_be_bytes().into());
     sort(&mut index.listed_clients, Vec::clone);
 
-    let (at, no_system) = (At("system"), SystemSection::default());
-    let section = file.system.as_ref().unwrap_or(&no_system);
-    let system = System {
-        site: Site::new(0),
-        floor: section.switch_off_below.unwrap_or(Priority::Low),
-        rule: section.rule(at, host)?,
-        renews_slots: section.max_hold.is_none(),
-        gauges: section.gauges(at)?,
-    };
-
-    sort(&mut resources, |resource| resource.site.id().to_be_bytes().into());
-    sort(&mut compiler.limits, |limit| limit.site.id().to_be_bytes().into());
-    let mut plan = Plan::new(system, resources, compiler.limits);
+    sort(&mut resources, |resource| resource.id().to_be_bytes().into());
+    sort(&mut compiler.limits, |limit| limit.id().to_be_bytes().into());
+    let mut plan = Plan::new(compiler.steps, global, resources, compiler.limits).expect("out of memory");
     let (bytes, (path, largest)) = (plan.needed_bytes(), compiler.largest);
     if bytes > MAX_STATE_BYTES {
         let [bytes, largest, limit] = [bytes, largest, MAX_STATE_BYTES].map(|bytes| bytes.div_ceil(1 << 20));
@@ -156,17 +152,8 @@ impl Compiler<'_> {
             "missing_key needs a key, such as key: ip",
         )?;
         let rule = self.host.utc_offset.map_or(rule, |offset| rule.aligned(offset));
-        let limit = Limit {
-            site: Site::new(id),
-            rule,
-            key,
-            growth: Growth::default(),
-            missing_key,
-            is_named: false,
-            is_dry_run: false,
-            cluster: None,
-            overrides: Vec::new(),
-        };
+        let mut limit = Limit::new(id, rule);
+        (limit.key, limit.missing_key) = (key, missing_key);
         if limit.needed_bytes() > self.largest.1 {
             self.largest = (at.0.into(), limit.needed_bytes());
         }
@@ -184,13 +171,11 @@ impl Compiler<'_> {
         let rule = section.rule(at, rate, section.burst)?;
         let mut limit =
             self.allowance(at, id, rule, section.key.as_ref(), (section.max_keys, section.missing_key))?;
-        let cluster = |id| section.cluster.then_some((Site::new(id), section.when_down));
-        limit.cluster = cluster(id);
+        limit.cluster = section.cluster.then_some(section.when_down);
         if section.cluster && self.first_cluster_limit.is_none() {
             self.first_cluster_limit = Some(at.0.into());
         }
         limit.is_named = id == identify(NAMED_LIMITS, given_name.as_bytes());
-        limit.is_dry_run = section.mode == LimitMode::DryRun;
         self.index.policies.push(Policy { limit: id, name: name.clone(), rate });
 
         for (key, own) in section.overrides.iter() {
@@ -202,8 +187,9 @@ impl Compiler<'_> {
             let (at, id) = (At(&format!("{}.overrides.{key}", at.0)), identify(id, &listed));
             let rate = own.rate.unwrap_or(rate);
             let rule = section.rule(at, rate, own.burst.or(section.burst))?;
-            let own = self.allowance(at, id, rule, None, Default::default())?;
-            self.limits.push(Limit { cluster: cluster(id), is_dry_run: limit.is_dry_run, ..own });
+            let mut own = self.allowance(at, id, rule, None, Default::default())?;
+            own.cluster = limit.cluster;
+            self.limits.push(own);
             self.index.policies.push(Policy { limit: id, name: name.clone(), rate });
             limit.overrides.push((listed, LimitRef::new(id)));
         }
@@ -220,7 +206,7 @@ impl Compiler<'_> {
         at: At<'_>,
         (name, resource): (&str, u64),
         uses: &[LimitUse],
-    ) -> Result<Vec<LimitRef>, Problem> {
+    ) -> Result<(), Problem> {
         let mut ids = Vec::new();
         for (index, used) in uses.iter().enumerate() {
             let at = At(&format!("{}.limits[{index}]", at.0));
@@ -255,16 +241,13 @@ impl Compiler<'_> {
             }
             self.endpoint.refunds.extend(section.refund_on.iter().map(|status| (*status, index)));
             ids.push(id);
+            let (limit, is_dry_run) = (LimitRef::new(id), section.mode == LimitMode::DryRun);
+            self.steps.push(Step::Limit(LimitStep { limit, position: index as u8, is_dry_run }));
         }
-        Ok(ids.into_iter().map(LimitRef::new).collect())
+        Ok(())
     }
 
-    fn bulkhead(
-        &mut self,
-        at: At<'_>,
-        resource: u64,
-        section: &BulkheadSection,
-    ) -> Result<LimitRef, Problem> {
+    fn bulkhead(&mut self, at: At<'_>, resource: u64, section: &BulkheadSection) -> Result<(), Problem> {
         let key = section.key.as_ref().map(ToString::to_string).unwrap_or_default();
         let id = identify(identify(resource, b"bulkhead"), key.as_bytes());
         let slots = self.allowance(
@@ -275,10 +258,16 @@ impl Compiler<'_> {
             (section.max_keys, MissingKey::Share),
         )?;
         self.limits.push(slots);
-        Ok(LimitRef::new(id))
+        self.steps.push(Step::Bulkhead(BulkheadStep {
+            slots: LimitRef::new(id),
+            renews_slots: section.max_hold.is_none(),
+            queue: section.queue,
+            max_wait: section.max_wait.unwrap_or(Duration::MAX),
+        }));
+        Ok(())
     }
 
-    fn access(&mut self, at: At<'_>, section: &AccessSection) -> Result<Access<Heap>, Problem> {
+    fn access(&mut self, at: At<'_>, section: &AccessSection) -> Result<(), Problem> {
         let (field, names) = match (&section.allow, &section.deny) {
             (Some(names), None) => ("allow", names),
             (None, Some(names)) => ("deny", names),
@@ -289,47 +278,54 @@ impl Compiler<'_> {
             keys.push(self.listed_key(at, field, &section.key, name)?);
         }
         sort(&mut keys, Vec::clone);
-        Ok(Access { key: self.key_name(at, &section.key)?, allows: section.allow.is_some(), keys })
+        let key = self.key_name(at, &section.key)?;
+        self.steps.push(Step::Access(AccessStep { key, allows: section.allow.is_some(), keys }));
+        Ok(())
     }
 
+    /// Adds a resource's steps. Within each stage of a decision, they are asked in this order.
     fn resource(&mut self, name: &str, section: &ResourceSection) -> Result<Resource<Heap>, Problem> {
         let (path, id) = (format!("resources.{name}"), identify(RESOURCES, name.as_bytes()));
         let (at, under) = (At(&path), |part| format!("{path}.{part}"));
         section.check_http(at)?;
 
-        let queue = section.bulkhead.as_ref().filter(|bulkhead| bulkhead.queue > 0).map(|bulkhead| Queue {
-            capacity: bulkhead.queue,
-            max_wait: bulkhead.max_wait.unwrap_or(Duration::MAX),
-        });
-        Ok(Resource {
-            site: Site::new(id),
-            mode: section.mode,
-            priority: section.priority,
-            access: section
-                .access
-                .as_ref()
-                .map(|access| self.access(At(&under("access")), access))
-                .transpose()?,
-            breaker: section
-                .breaker
-                .as_ref()
-                .map_or(Ok(BreakerRule::NONE), |breaker| breaker.rule(At(&under("breaker"))))?,
-            bulkhead: section
-                .bulkhead
-                .as_ref()
-                .map(|slots| self.bulkhead(At(&under("bulkhead")), id, slots))
-                .transpose()?,
-            renews_slots: section.bulkhead.as_ref().is_some_and(|slots| slots.max_hold.is_none()),
-            queue,
-            limits: self.limits(at, (name, id), &section.limits.0)?,
-            retry: section
-                .retry
-                .as_ref()
-                .map_or(Ok(RetryRule::NONE), |retry| retry.rule(At(&under("retry"))))?,
-            timeout: section.timeout(at)?,
-            stats: Stats::new(),
-            has_overflowed: false,
-            position: self.index.endpoints.len(),
-        })
+        let first_step = self.steps.len();
+        if let Some(access) = &section.access {
+            self.access(At(&under("access")), access)?;
+        }
+        if section.mode == Mode::Disabled {
+            self.switch(Switch::switch_off);
+        }
+        let breaker = section.breaker.as_ref().map(|breaker| breaker.rule(At(&under("breaker"))));
+        let breaker = breaker.unwrap_or(Ok(BreakerRule::NONE))?;
+        if let Some(bulkhead) = &section.bulkhead {
+            self.bulkhead(At(&under("bulkhead")), id, bulkhead)?;
+        }
+        self.limits(at, (name, id), &section.limits.0)?;
+        let retry =
+            section.retry.as_ref().map_or(Ok(RetryRule::NONE), |retry| retry.rule(At(&under("retry"))))?;
+        self.steps.push(Step::Breaker(BreakerStep::new(id, breaker, retry)));
+
+        let mut resource = Resource::new(id, first_step..self.steps.len());
+        (resource.mode, resource.priority) = (section.mode, section.priority);
+        (resource.timeout, resource.position) = (section.timeout(at)?, self.index.endpoints.len());
+        Ok(resource)
+    }
+
+    /// Adds the steps that every call faces, and says where they are.
+    fn global_steps(&mut self) -> Result<Range<usize>, Problem> {
+        let (first_step, no_system) = (self.steps.len(), SystemSection::default());
+        let section = self.file.system.as_ref().unwrap_or(&no_system);
+        if let Some(floor) = section.switch_off_below.filter(|floor| *floor > Priority::Low) {
+            self.switch(|switch| switch.switch_off_below(floor));
+        }
+        self.steps.push(Step::System(section.step(At("system"), self.host)?));
+        Ok(first_step..self.steps.len())
+    }
+
+    fn switch(&mut self, throw: impl FnOnce(&mut Switch)) {
+        let mut switch = Switch::new();
+        throw(&mut switch);
+        self.steps.push(Step::Switch(SwitchStep(switch)));
     }
 }

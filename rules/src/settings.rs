@@ -2,14 +2,15 @@
 
 use std::net::IpAddr;
 
-use weir_core::internal::{BreakerRule, LimitRule, RetryRule, SystemRule, WhenDown, named_gauge};
+use weir_core::internal::step::SystemStep;
+use weir_core::internal::{BreakerRule, LimitRule, RetryRule, SystemRule, WhenDown};
 use weir_core::{ConfigError, Duration, Gauge, Rate};
 
-use crate::Host;
 use crate::error::{At, Problem};
 use crate::file::*;
 use crate::key::{KeyPart, KeySource};
 use crate::values::is_token;
+use crate::{Heap, Host};
 
 /// Applies each listed setting that the section gives, through the rule's method of the same name.
 macro_rules! apply {
@@ -200,9 +201,11 @@ impl SystemSection {
         Ok(rule)
     }
 
-    pub fn gauges(&self, at: At<'_>) -> Result<Vec<Gauge>, Problem> {
+    pub fn step(&self, at: At<'_>, host: &Host) -> Result<SystemStep<Heap>, Problem> {
+        let mut step = SystemStep::new(self.rule(at, host)?);
+        step.renews_slots = self.max_hold.is_none();
         at.require(self.gauges.len() <= 16, "gauges", "there can be at most 16 gauges")?;
-        let gauge = |(name, section): &(String, GaugeSection)| {
+        for (name, section) in self.gauges.iter() {
             let fault = |message| at.fault(&format!("gauges.{name}"), message);
             let (threshold, gauge): (_, fn(i64) -> Gauge) = match (section.above, section.below) {
                 (Some(threshold), None) => (threshold, Gauge::above),
@@ -213,9 +216,9 @@ impl SystemSection {
                 return Err(fault("a gauge's threshold must be from -9e12 to 9e12"));
             }
             let gauge = gauge(crate::gauge_reading(threshold).0);
-            Ok(named_gauge(name, if section.sheds == Sheds::Low { gauge.sheds_only_low() } else { gauge }))
-        };
-        self.gauges.iter().map(gauge).collect()
+            step.add_gauge(name, if section.sheds == Sheds::Low { gauge.sheds_only_low() } else { gauge });
+        }
+        Ok(step)
     }
 }
 

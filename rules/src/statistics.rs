@@ -52,17 +52,9 @@ impl RuleFile {
             json += if json.len() == 1 { "" } else { "," };
             json += &quoted(name);
             json += ":{";
-            let totals = [
-                ("admitted", stats.admitted()),
-                ("in_flight", stats.in_flight()),
-                ("succeeded", stats.succeeded()),
-                ("failed", stats.failed()),
-                ("slow", stats.slow()),
-                ("overflowed", stats.overflowed()),
-                ("degraded", stats.degraded()),
-                ("latency_sum_us", stats.latency_sum().as_micros()),
-            ];
-            counts(&mut json, &mut totals.into_iter());
+            let others =
+                [("in_flight", stats.in_flight()), ("latency_sum_us", stats.latency_sum().as_micros())];
+            counts(&mut json, &mut stats.totals().chain(others));
             json += r#","refused":{"#;
             counts(&mut json, &mut Reason::REFUSALS.iter().map(|why| (why.name(), stats.refused(*why))));
             json += r#"},"would_refuse":{"#;

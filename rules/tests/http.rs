@@ -1,11 +1,11 @@
 //! Requests: which resource they match, who they are from, and what they are told.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
-use weir_core::internal::Cause;
+use weir_core::internal::{CallState, Cause, Claim};
 use weir_core::{Call, Guard, Instant};
-use weir_rules::http::{Exchange, Request};
+use weir_rules::http::{Client, Ending, Exchange, Request};
 use weir_rules::{Host, KeyPart, RuleFile};
 
 /// Headers, with the connection's address under `peer`.
@@ -25,22 +25,23 @@ impl Request for Parts<'_> {
     }
 }
 
-fn rules(file: &Value) -> Rc<RuleFile> {
-    Rc::new(RuleFile::from_json(&file.to_string()).unwrap())
+fn rules(file: &Value) -> Arc<RuleFile> {
+    Arc::new(RuleFile::from_json(&file.to_string()).unwrap())
 }
 
 /// The status and headers that each request gets, all at one instant, from a resource named `api`.
 fn answers(http: Value, section: Value, requests: &[&[(&str, &str)]]) -> Vec<(u16, String)> {
     let rules = rules(&json!({ "http": http, "resources": { "api": section } }));
     let mut engine = rules.engine(&Host::new(1));
-    engine.note_quotas(true);
     let answer = |parts: &&[(&str, &str)]| {
         let exchange = Exchange::new(&rules, &Parts(parts), Some(0));
         let keys = exchange.keys();
-        let (status, headers) = match engine.admit(Instant::ZERO, &exchange.call(Call::new(), &keys)) {
-            Ok(_) => (200, exchange.headers(engine.quota(), 200, &|_| None)),
+        let decision =
+            engine.decide(Instant::ZERO, &exchange.call(Call::new(), &keys), &mut Claim::default());
+        let (status, headers) = match decision.answer.verdict() {
+            Ok(_) => (200, exchange.headers(decision.quota, 200, &|_| None)),
             Err(no) => {
-                let reply = exchange.reply(Cause::Refused(no), engine.quota());
+                let reply = exchange.reply(Cause::Refused(no), decision.quota);
                 (reply.status, reply.headers)
             }
         };
@@ -204,10 +205,23 @@ fn each_dialect_has_its_headers() {
 fn a_name_cannot_break_out_of_a_header() {
     let rules = rules(&json!({ "resources": { "a\"\r\nb: é": { "limits": [{ "rate": "5/100ms" }] } } }));
     let mut engine = rules.engine(&Host::new(1));
-    engine.note_quotas(true);
-    engine.admit(Instant::ZERO, &Call::new()).unwrap();
+    let decision = engine.decide(Instant::ZERO, &Call::new().with_quota(true), &mut Claim::default());
     assert_eq!(
-        Exchange::new(&rules, &Parts(&[]), Some(0)).headers(engine.quota(), 200, &|_| None)[0].1,
+        Exchange::new(&rules, &Parts(&[]), Some(0)).headers(decision.quota, 200, &|_| None)[0].1,
         "\"a___b: _\";q=50;w=1"
     );
+}
+
+#[test]
+fn what_a_request_holds_can_end_on_another_thread() {
+    let rules = rules(&json!({ "resources": { "api": { "bulkhead": { "max_concurrent": 1 } } } }));
+    let (mut engine, mut state) = (rules.engine(&Host::new(1)), CallState::default());
+    let exchange = Exchange::new(&rules, &Parts(&[]), Some(0));
+    let mut ticket = engine.for_call(&mut state).admit(Instant::ZERO, &Call::new()).unwrap();
+    let finish = move || {
+        let outcome = exchange.outcome(Ending::Answered(200), Client::Waiting);
+        engine.for_call(&mut state).finish(Instant::ZERO, &mut ticket, outcome);
+        engine
+    };
+    assert!(std::thread::spawn(finish).join().unwrap().admit(Instant::ZERO, &Call::new()).is_ok());
 }

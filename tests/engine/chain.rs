@@ -146,10 +146,9 @@ on_both_stores! {
 
     fn the_noted_quota_is_that_of_the_tightest_limit(start) {
         let mut running = start(api(json!({ "limits": [{ "rate": "2/min", "counts": "calls" }, { "rate": "9/min" }] })));
-        running.note_quotas(true);
         let noted = [1, 9, 8].map(|cost| {
-            running.admitted(0, running.api().cost(cost), 1);
-            running.quota().map(|quota| (quota.usage.limit(), quota.usage.remaining(), quota.has_refused))
+            let call = running.api().cost(cost).with_quota(true);
+            running.decide(at(0), &call, &mut Claim::default()).quota.map(|quota| (quota.usage.limit(), quota.usage.remaining(), quota.has_refused))
         });
         assert_eq!(noted, [(2, 1, false), (9, 8, true), (9, 0, false)].map(Some));
     }

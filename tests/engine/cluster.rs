@@ -13,17 +13,14 @@ struct Central {
 
 impl Central {
     /// Makes a call, fetching whatever leases it wants.
-    fn call<S: Store>(
-        &mut self,
-        node: &mut Running<S>,
-        now: Instant,
-        call: Call,
-    ) -> Result<Ticket<Claim>, Refusal> {
+    fn call<S: Store>(&mut self, node: &mut Running<S>, now: Instant, call: Call) -> Result<Claim, Refusal> {
         loop {
-            let verdict = node.admit(now, &call);
-            let Some(position) = node.wanted_lease() else { return verdict };
-            let key = node.store_key(&call, position).unwrap().0.to_string();
-            let (ask, ticket) = node.ask_for_lease(now, &call, position).unwrap();
+            let mut claim = Claim::default();
+            let decision = node.decide(now, &call, &mut claim);
+            let verdict = decision.answer.verdict().map(|_| claim);
+            let Some(request) = decision.lease else { return verdict };
+            let key = node.store_key(&call, &request).unwrap().to_string();
+            let (ask, ticket) = node.ask_for_lease(now, &request).unwrap();
             let ledger = self.ledgers.entry(key).or_insert(Ledger::new(&ask).unwrap());
             node.receive_lease(now, ticket, (!self.is_down).then(|| ledger.take(now, &ask).unwrap()));
             self.trips += 1;
@@ -88,8 +85,8 @@ on_both_stores! {
 
     fn a_settled_cost_is_paid_with_the_next_lease(start) {
         let (mut store, [mut first, mut second, _]) = (Central::default(), joined(start, json!({ "rate": "10/h" })));
-        let mut ticket = store.call(&mut first, at(0), Call::new()).unwrap();
-        first.settle(at(0), &mut ticket, 7);
+        let mut claim = store.call(&mut first, at(0), Call::new()).unwrap();
+        first.update(at(0), &mut claim, Update::Settled(7));
         assert_eq!((store.admitted(&mut first, 0, 1), store.admitted(&mut second, 0, 9)), (1, 2));
     }
 

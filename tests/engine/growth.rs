@@ -222,6 +222,6 @@ fn shared_tables_open_whole() {
         {
             assert!(values.swap(ValueName { kind, id, shard }, &words, None));
         }
-        assert_used(Running::worker(&values, two_tables(), 3), Running::<Swapped<MockValues>>::reload);
+        assert_used(Running::worker(&values, two_tables(), 3), Running::<CasStore<MockValues>>::reload);
     }
 }

@@ -36,7 +36,7 @@ mod waiting;
 use std::ops::{Deref, DerefMut};
 
 use serde_json::{Value, json};
-use weir_core::internal::{Cause, Claim, Memory, Root, Run, Step, Store, Swapped, Waiting};
+use weir_core::internal::{CasStore, Cause, Claim, Memory, Root, Run, Step, Store, Waiting};
 use weir_core::*;
 use weir_rules::{Heap, Host, RuleFile};
 use weir_tests::MockValues;
@@ -76,7 +76,7 @@ impl Running<Memory<Heap>> {
     }
 }
 
-impl Running<Swapped<MockValues>> {
+impl Running<CasStore<MockValues>> {
     fn worker(values: &MockValues, file: Value, generation: u64) -> Self {
         Self::worker_since(0, values, file, generation)
     }
@@ -84,7 +84,7 @@ impl Running<Swapped<MockValues>> {
     /// Each worker has a seed of its own, as each VM would.
     fn worker_since(millis: u64, values: &MockValues, file: Value, generation: u64) -> Self {
         let values = values.worker();
-        let store = Swapped::new(values.clone(), values.next_seed());
+        let store = CasStore::new(values.clone(), values.next_seed());
         let mut engine = Engine::new(rules(&file).plan(HOST), store).unwrap();
         engine.activate(generation, at(millis));
         Self { engine, values, generation }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::*;
 
-type Worker = Running<Swapped<MockValues>>;
+type Worker = Running<CasStore<MockValues>>;
 
 /// Has four workers act 100 times each. Before any write, another worker may act first, and so on inwards.
 fn race(seed: u64, file: &Value, action: impl Fn(&mut Worker) + 'static) -> Worker {

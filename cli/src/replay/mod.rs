@@ -12,7 +12,7 @@ mod simulation;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use clap::{Args, ValueEnum};
@@ -66,7 +66,7 @@ enum Format {
 }
 
 pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
-    let rules = Rc::new(read_rules(&options.rules)?);
+    let rules = Arc::new(read_rules(&options.rules)?);
     let mut plot = options.plot.as_deref().map(|path| Plot::new(path, &rules, options.format)).transpose()?;
     let mut printed: Box<dyn Report + '_> =
         if options.json { Box::new(Lines::new(out)) } else { Box::new(Summary::new(&rules, out)) };
@@ -83,7 +83,7 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
 }
 
 fn play(
-    rules: &Rc<RuleFile>,
+    rules: &Arc<RuleFile>,
     options: &Options,
     mut simulation: Simulation<'_>,
 ) -> Result<weir_rules::Engine> {

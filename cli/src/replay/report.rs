@@ -5,10 +5,30 @@ use std::io::{self, Write};
 
 use indicatif::HumanCount;
 use serde::Serialize;
-use weir_core::{BreakerState, Duration, Instant, Reason, Stats, Verdict};
+use weir_core::{BreakerState, Duration, Instant, Reason, Refusal, Stats};
 use weir_rules::{Engine, RuleFile};
 
 use super::notes::counted;
+
+/// Why a call never started.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unadmitted {
+    Refused(Refusal),
+    /// It was still waiting when the trace ended.
+    StillQueued,
+}
+
+impl Unadmitted {
+    pub const STILL_QUEUED: &str = "queued";
+
+    pub const fn refusal(self) -> Option<Refusal> {
+        if let Self::Refused(refusal) = self { Some(refusal) } else { None }
+    }
+
+    fn name(self) -> &'static str {
+        self.refusal().map_or(Self::STILL_QUEUED, |refusal| refusal.reason().name())
+    }
+}
 
 /// What became of one call.
 #[derive(Clone, Copy)]
@@ -18,7 +38,8 @@ pub struct Decision {
     /// Its resource's position in the rule file.
     pub resource: Option<usize>,
     pub at: Instant,
-    pub verdict: Verdict,
+    /// How long it waited.
+    pub verdict: Result<Duration, Unadmitted>,
     pub would_refuse: Option<Reason>,
     pub has_failed: bool,
     /// Its breaker's state, just after it ended or was refused.
@@ -50,7 +71,7 @@ struct Line {
     #[serde(skip_serializing_if = "Option::is_none")]
     wait_us: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<Reason>,
+    reason: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     retry_after_us: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,8 +100,11 @@ impl<W: Write> Report for Lines<W> {
         self.held[place] = Some(Line {
             admitted: verdict.is_ok(),
             wait_us: verdict.ok().map(Duration::as_micros),
-            reason: verdict.err().map(|refusal| refusal.reason()),
-            retry_after_us: verdict.err().and_then(|refusal| refusal.retry_after()).map(Duration::as_micros),
+            reason: verdict.err().map(Unadmitted::name),
+            retry_after_us: verdict
+                .err()
+                .and_then(|why| why.refusal()?.retry_after())
+                .map(Duration::as_micros),
             would_refuse,
             state,
         });
@@ -102,7 +126,7 @@ struct Tally {
     total_wait: Duration,
     longest_wait: Duration,
     failed: u64,
-    refused: Vec<(Reason, u64)>,
+    refused: Vec<(&'static str, u64)>,
     openings: u64,
 }
 
@@ -158,9 +182,9 @@ impl Tally {
         row("refused", self.calls - self.admitted, "")?;
         for (reason, count) in &self.refused {
             row(
-                &format!("  {}", reason.name()),
+                &format!("  {reason}"),
                 *count,
-                if *reason == Reason::Queued { "still waiting when the trace ended" } else { "" },
+                if *reason == Unadmitted::STILL_QUEUED { "still waiting when the trace ended" } else { "" },
             )?;
         }
         if stats.overflowed() > 0 {
@@ -184,9 +208,9 @@ impl<W: Write> Report for Summary<'_, W> {
                 (tally.total_wait, tally.longest_wait) =
                     (tally.total_wait + wait, tally.longest_wait.max(wait));
             }
-            Err(refusal) => match tally.refused.iter_mut().find(|(reason, _)| *reason == refusal.reason()) {
+            Err(why) => match tally.refused.iter_mut().find(|(reason, _)| *reason == why.name()) {
                 Some((_, count)) => *count += 1,
-                None => tally.refused.push((refusal.reason(), 1)),
+                None => tally.refused.push((why.name(), 1)),
             },
         }
         Ok(())

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use std::io;
 
 use weir_core::internal::{Admission, Claim, HeapWaitList, Progress, Root, Waiting};
-use weir_core::{Change, Duration, Guard, Instant, Outcome, Policy, Reason, Refusal, ResourceId, Ticket};
+use weir_core::{Change, Duration, Guard, Instant, Outcome, Policy, ResourceId, Ticket};
 use weir_rules::{Engine, Host, RuleFile};
 
 use super::arrival::Arrival;
-use super::report::{Decision, Report};
+use super::report::{Decision, Report, Unadmitted};
 
 /// What happens to a call next. Within one instant, they happen in this order, and before any arrival.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,7 +86,7 @@ impl<'a> Simulation<'a> {
         self.run_until(Instant::MAX)?;
         // These wait, with no deadline, for slots that lost calls hold.
         for (number, call) in std::mem::take(&mut self.calls) {
-            self.decide(self.engine.latest(), number, &call.0, Err(Refusal::new(Reason::Queued)), false)?;
+            self.decide(self.engine.latest(), number, &call.0, Err(Unadmitted::StillQueued), false)?;
         }
         Ok((self.engine, self.out_of_order))
     }
@@ -131,7 +131,7 @@ impl<'a> Simulation<'a> {
                         self.start(now, number, arrival, &ticket)?
                     }
                     Progress::Ready(Err(refusal)) => {
-                        self.decide(now, number, arrival, Err(refusal), false)?;
+                        self.decide(now, number, arrival, Err(Unadmitted::Refused(refusal)), false)?;
                         false
                     }
                 }
@@ -197,7 +197,7 @@ impl<'a> Simulation<'a> {
         now: Instant,
         number: u64,
         arrival: &Arrival,
-        verdict: Result<&Ticket<Claim>, Refusal>,
+        verdict: Result<&Ticket<Claim>, Unadmitted>,
         has_failed: bool,
     ) -> io::Result<()> {
         let decision = Decision {

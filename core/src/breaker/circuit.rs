@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::BreakerState::{self, Closed, HalfOpen, Open};
 use super::history::{Mark, Tally, Window};
 use super::rule::BreakerRule;
-use crate::internal::Terms;
+use crate::policy::Terms;
 use crate::{Duration, Force, Instant, Outcome, Reason, Refusal, Verdict};
 
 /// While half-open, each probe has a timer: its deadline, or one of these.
@@ -133,7 +133,7 @@ impl Pass {
     }
 
     #[inline]
-    fn is_probe(self) -> bool {
+    pub(crate) fn is_probe(self) -> bool {
         self.probe != Self::NO_PROBE
     }
 

@@ -12,7 +12,7 @@ use self::convert::OldCircuit;
 use self::history::{Tally, Window};
 use self::rule::BreakerRule;
 use crate::error::or_panic;
-use crate::internal::Terms;
+use crate::policy::Terms;
 use crate::saved::{Bytes, Handover, Kind, Persist, Reader, Writer};
 use crate::{
     Call, Change, ConfigError, Duration, Event, Instant, Outcome, Policy, Refusal, Setting, Share, Tuning,

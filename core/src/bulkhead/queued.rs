@@ -1,8 +1,10 @@
 //! A queue in front of a guard that has a bulkhead or a pool.
 
-use crate::internal::{Forecast, Line, Notice, Waiters};
+use crate::policy::Notice;
 use crate::policy::{forward, forward_state};
 use crate::refusal::both;
+use crate::wait::Line;
+use crate::wait::forecast::{Forecast, Waiters};
 use crate::{Call, Duration, Instant, Policy, Reason, Refusal, Update, Verdict};
 
 /// Lets up to `N` calls wait, by priority and then in order, when the guard inside refuses them only because it is full.
@@ -93,7 +95,7 @@ impl<P: Policy, const N: usize> Policy for Queued<P, N> {
         self.inner.lines_freed(claim, update, visit);
     }
 
-    forward!(commit, recheck, update, terms, retries, tune, latest, needs_time, poll_event);
+    forward!(never_pending, commit, recheck, update, terms, retries, tune, latest, needs_time, poll_event);
 }
 
 forward_state!(Queued<P, N>, const N: usize);

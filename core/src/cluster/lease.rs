@@ -51,14 +51,14 @@ impl Lease {
         if now < self.expires_at { self.tokens } else { 0 }
     }
 
-    /// [`Reason::Queued`] means that only the store can say.
-    pub fn check(&self, rule: &LimitRule, now: Instant, cost: u32) -> Verdict {
+    /// `None` means that only the store can say.
+    pub fn check(&self, rule: &LimitRule, now: Instant, cost: u32) -> Option<Verdict> {
         let lacking = cost.saturating_sub(self.held(now));
         if lacking == 0 {
-            return Ok(Duration::ZERO);
+            return Some(Ok(Duration::ZERO));
         }
         if cost > rule.limit {
-            return Err(Refusal::new(Reason::TooCostly));
+            return Some(Err(Refusal::new(Reason::TooCostly)));
         }
         let until_whole = self.whole_at - now;
         let until_enough = match lacking <= self.left {
@@ -69,10 +69,8 @@ impl Lease {
             }
             false => until_whole,
         };
-        Err(match until_enough.max(self.quiet_until - now) {
-            Duration::ZERO => Refusal::new(Reason::Queued),
-            wait => Refusal::after(Reason::RateLimited, wait),
-        })
+        let wait = until_enough.max(self.quiet_until - now);
+        (!wait.is_zero()).then_some(Err(Refusal::after(Reason::RateLimited, wait)))
     }
 
     /// What it does not hold is owed, and paid with the next request.

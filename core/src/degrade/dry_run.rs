@@ -1,8 +1,9 @@
 //! Trying a policy out before enforcing it.
 
-use crate::internal::{Forecast, Line, Notice, Terms, Waiters};
 use crate::math::bump;
-use crate::policy::{forward, forward_state};
+use crate::policy::{Notice, Terms, forward, forward_state};
+use crate::wait::Line;
+use crate::wait::forecast::{Forecast, Waiters};
 use crate::{Call, Duration, Instant, Policy, Refusal, Update, Verdict};
 
 /// Runs a policy and counts what it would refuse, but never refuses, delays or times out a call.
@@ -94,7 +95,7 @@ impl<P: Policy> Policy for DryRun<P> {
         })
     }
 
-    forward!(retries, tune, latest, needs_time, poll_event);
+    forward!(never_pending, retries, tune, latest, needs_time, poll_event);
 }
 
 forward_state!(DryRun<P>);

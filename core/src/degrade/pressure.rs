@@ -80,8 +80,15 @@ impl SystemRule {
         self.slots.is_set() || self.rate.is_set()
     }
 
+    /// Whether it has a cap or a threshold on calls.
     #[inline]
-    pub(crate) const fn heeds(&self, update: Update) -> bool {
+    pub(crate) const fn watches_calls(&self) -> bool {
+        self.counts_calls() || !self.max_latency.is_zero()
+    }
+
+    /// Whether it acts on this update.
+    #[inline]
+    pub(crate) const fn handles(&self, update: Update) -> bool {
         match update {
             Update::Ended(..) => !self.max_latency.is_zero(),
             Update::Released | Update::Renewed => self.slots.is_set(),
@@ -159,10 +166,7 @@ impl Pressure<'_> {
     /// Whether there is anything to do. A level left over from earlier rules still has to fall.
     #[inline]
     pub fn is_watching(&self) -> bool {
-        self.rule.counts_calls()
-            || !self.rule.max_latency.is_zero()
-            || !self.gauges.is_empty()
-            || self.state.floor() != Priority::Low
+        self.rule.watches_calls() || !self.gauges.is_empty() || self.state.floor() != Priority::Low
     }
 
     fn slots(&mut self) -> Meter<'_> {
@@ -273,7 +277,7 @@ impl Pressure<'_> {
         self.state.seen
     }
 
-    /// Acts on an update that the rule [heeds](SystemRule::heeds).
+    /// Acts on an update that the rule [handles](SystemRule::handles).
     pub fn update(&mut self, taken_at: &mut Instant, update: Update) {
         match update {
             Update::Ended(Outcome::Ignored, _) => {}

@@ -147,7 +147,7 @@ impl<const GAUGES: usize> Policy for SystemProtection<GAUGES> {
     }
 
     fn update(&mut self, now: Instant, taken_at: &mut Instant, update: Update) {
-        if self.rule.heeds(update) {
+        if self.rule.handles(update) {
             self.pressure_at(now).update(taken_at, update);
         }
     }

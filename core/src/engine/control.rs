@@ -1,8 +1,10 @@
 //! What an operator or a host can read and set in an engine, besides admitting calls.
 
 use super::Engine;
-use super::plan::{Lists, identify};
-use super::store::Store;
+use super::lists::Lists;
+use super::plan::identify;
+use super::step::{Allowance, BreakerStep, LimitStep, SystemStep, Variant};
+use super::store::{Edit, Store};
 use crate::limiter::meter::Any;
 use crate::{BreakerState, Call, Duration, Force, Instant, Policy, ResourceId, Switch, Usage};
 
@@ -22,69 +24,67 @@ impl<L: Lists, S: Store> Engine<L, S> {
     ) -> Option<T> {
         let operate = |switch: &mut Switch| {
             let (result, event) = (action(switch), switch.poll_event());
-            ((result, event), event.is_some())
+            Edit::write_if(event.is_some(), (result, event))
         };
-        let mut cells = self.cells(now, true);
+        let cx = &mut self.context(now, resource.unwrap_or(ResourceId::UNMATCHED)).committing();
         let (result, event) = match resource {
-            None => cells.visit_system(|cell| operate(cell.switch))?,
-            Some(_) => cells.visit_resource(cells.plan.resource(resource)?, |cell| operate(cell.switch))?,
+            None => cx.step::<SystemStep<L>>()?.edit(cx, |cell| operate(cell.switch))?,
+            Some(_) => cx.step::<BreakerStep>()?.edit(cx, |cell| operate(cell.switch))?,
         };
         if let Some(event) = event {
-            self.outbox.push(event.change(), resource.map(|resource| resource.id));
+            cx.local.push_event(event.change(), resource);
         }
         Some(result)
     }
 
     /// The state of a resource's breaker, if it has one.
     pub fn breaker_state(&mut self, now: Instant, resource: ResourceId) -> Option<BreakerState> {
-        let mut cells = self.cells(now, false);
-        let resource = cells.plan.resource(Some(resource)).filter(|resource| resource.breaker.is_set())?;
-        cells.visit_resource(resource, |cell| (cell.circuit.head.state(), false))
+        let cx = &mut self.context(now, resource);
+        let step = cx.step::<BreakerStep>().filter(|step| step.breaker.is_set())?;
+        step.edit(cx, |cell| Edit::read(cell.circuit.head.state()))
     }
 
     /// Holds a resource's breaker open or closed, or lets it decide again. Returns whether there is such a breaker.
     pub fn force_breaker(&mut self, now: Instant, resource: ResourceId, force: Force) -> bool {
-        let mut cells = self.cells(now, true);
-        let resource = cells.plan.resource(Some(resource)).filter(|resource| resource.breaker.is_set());
-        resource
-            .and_then(|resource| cells.visit_resource(resource, |cell| (cell.circuit.force(force), true)))
-            .is_some()
+        let cx = &mut self.context(now, resource).committing();
+        let step = cx.step::<BreakerStep>().filter(|step| step.breaker.is_set());
+        step.and_then(|step| step.edit(cx, |cell| Edit::write(cell.circuit.force(force)))).is_some()
     }
 
     /// Gives a gauge a reading. Returns whether there is such a gauge.
     pub fn set_gauge(&mut self, now: Instant, name: &str, Reading(reading): Reading) -> bool {
-        let id = identify(0, name.as_bytes());
-        let found = self.cells(now, true).visit_system(|cell| {
-            let index = cell.pressure.gauges.iter().position(|gauge| gauge.id == id);
-            (index.is_some_and(|index| cell.pressure.set_gauge(index, reading)), true)
+        let (cx, id) =
+            (&mut self.context(now, ResourceId::UNMATCHED).committing(), identify(0, name.as_bytes()));
+        let found = cx.step::<SystemStep<L>>().and_then(|step| {
+            step.edit(cx, |cell| {
+                let index = cell.pressure.gauges.iter().position(|gauge| gauge.id == id);
+                Edit::write(index.is_some_and(|index| cell.pressure.set_gauge(index, reading)))
+            })
         });
         found == Some(true)
     }
 
     /// How much the call's key has left of the resource's limit at this position.
     pub fn usage(&mut self, now: Instant, call: &Call<'_>, position: usize) -> Option<Usage> {
-        let mut cells = self.cells(now, false);
-        let (_, limit, tag) = cells.allowance_at(call, position)?;
-        let now = cells.now;
-        cells.visit_table(limit, tag, |table, _| {
+        let cx = &mut self.context(now, self.addressee(call));
+        let mut limits = cx.plan.chain(cx.resource).filter_map(LimitStep::of);
+        let step = limits.find(|step| usize::from(step.position) == position)?;
+        let (Allowance { limit, tag }, now) = (step.allowance(cx, call)?, cx.now);
+        cx.update_table(limit, tag, |table, _| {
             let place = table.place::<Any>(now, tag);
-            (table.usage::<Any>(place), false)
+            Edit::read(table.usage::<Any>(place))
         })
     }
 
     /// Spends the call's cost from each of its resource's limits, whether or not it is there.
     pub fn charge(&mut self, now: Instant, call: &Call<'_>) {
-        let mut cells = self.cells(now, true);
-        let (Some(resource), now) = (cells.plan.resource(cells.plan.addressee(call)), cells.now) else {
-            return;
-        };
-        for limit in resource.limits.iter() {
-            if let Some((_, limit, tag)) = cells.allowance(*limit, call) {
-                cells.visit_table(limit, tag, |table, _| {
-                    let place = table.place::<Any>(now, tag);
-                    (table.commit::<Any>(place, call.cost, Duration::ZERO), true)
-                });
-            }
+        let cx = &mut self.context(now, self.addressee(call)).committing();
+        for step in cx.plan.chain(cx.resource).filter_map(LimitStep::of) {
+            let (Some(Allowance { limit, tag }), now) = (step.allowance(cx, call), cx.now) else { continue };
+            cx.update_table(limit, tag, |table, _| {
+                let place = table.place::<Any>(now, tag);
+                Edit::write(table.commit::<Any>(place, call.cost, Duration::ZERO))
+            });
         }
     }
 }

@@ -4,7 +4,10 @@
 //! memory is reserved for each table, so that a flood of keys on one cannot starve another. The rest is a pool for
 //! whichever needs it first.
 
-use super::plan::{Limit, Lists, Plan};
+use super::cell::Layout;
+use super::limit::Limit;
+use super::lists::Lists;
+use super::plan::Plan;
 use crate::keyed::table::{GROUP, Slot, slots_for};
 use crate::limiter::rule::LimitRule;
 use crate::math::{clamp_u32, div_floor};
@@ -60,7 +63,7 @@ impl<L: Lists> Limit<L> {
 
     fn bytes_with(&self, pages: u32) -> u64 {
         let more = page_bytes(&self.rule).saturating_mul(pages.saturating_sub(1).into());
-        self.spec().words().saturating_mul(8).saturating_add(more)
+        self.table().words().saturating_mul(8).saturating_add(more)
     }
 }
 

@@ -2,21 +2,23 @@
 //! reload, save and restore.
 
 use super::Engine;
-use super::cell::{self, Header, Site, Spec};
+use super::cell::{Header, Layout, split};
+use super::limit::{Limit, LimitRef, TableLayout};
+use super::lists::Lists;
 use super::pages::{OldPages, Owner, Pages};
-use super::plan::{LimitRef, Lists, Plan, identify};
-use super::store::{CellRef, Store};
+use super::plan::{Plan, identify};
+use super::store::{Address, Edit, Store, Target};
 use crate::keyed::convert::OldTable;
 use crate::keyed::table::{Table, TableHead, Tag};
 use crate::saved::{Bytes, Handover, Kind, Persist, Reader, Writer};
-use crate::{Instant, Key};
+use crate::{Instant, Key, ResourceId};
 
 /// State that the engine owns: its tables, and the other cells in one run of words.
 #[allow(missing_debug_implementations)]
 pub struct Memory<L: Lists> {
     words: L::List<u64>,
     used: usize,
-    /// One for each of the plan's limits. A limit's [`Site`] starts at its position here.
+    /// One for each of the plan's limits, in the same order.
     tables: L::List<Pages<L>>,
     /// The bytes that they have drawn from their pool.
     drawn: u64,
@@ -32,56 +34,59 @@ impl<L: Lists> Memory<L> {
 
     /// All of a cell that follows its header.
     #[inline(always)]
-    pub(super) fn body(&mut self, site: &Site) -> Option<&mut [u64]> {
-        cell::split::<Header>(self.words.get_mut(site.start..site.end)?).map(|(_, body)| body)
+    pub(super) fn body(&mut self, address: &Address) -> Option<&mut [u64]> {
+        split::<Header>(self.words.get_mut(address.start..address.end)?).map(|(_, body)| body)
     }
 
+    /// The table of the limit at this position in the plan.
     #[inline(always)]
-    pub(super) fn table(&mut self, site: &Site) -> Option<&mut Pages<L>> {
-        self.tables.get_mut(site.start)
+    pub(super) fn table(&mut self, index: usize) -> Option<&mut Pages<L>> {
+        self.tables.get_mut(index)
     }
 
-    fn cell(&self, site: &Site) -> Bytes<'_> {
-        Bytes(bytemuck::must_cast_slice(self.words.get(site.start..site.end).unwrap_or_default()))
+    fn table_of(&mut self, limit: &Limit<L>) -> Option<&mut Pages<L>> {
+        self.table(limit.reference.index as usize)
     }
 }
 
 impl<L: Lists> Store for Memory<L> {
-    fn place(&mut self, site: Site, spec: Spec<'_>) -> Option<Site> {
-        let site = Site { seed: identify(self.seed, &site.id.to_le_bytes()), ..site };
-        let header = Header::new(spec.kind(), self.generation);
-        if let Spec::Table { rule, slots, growth } = spec {
-            let (head, start) = (TableHead::new(site.seed, slots as usize), self.tables.len());
-            L::push(&mut self.tables, Pages::new(rule, head, header.born, growth, &mut self.drawn)?)?;
-            return Some(Site { start, ..site });
-        }
-        let (start, end) = (self.used, self.used.checked_add(spec.words().try_into().ok()?)?);
-        spec.lay_out(self.words.get_mut(start..end)?, header, site.seed)?;
+    fn place(&mut self, layout: &dyn Layout) -> Option<Address> {
+        let (kind, cell) = layout.name();
+        let (start, end) = (self.used, self.used.checked_add(layout.words().try_into().ok()?)?);
+        let seed = identify(self.seed, &cell.id.to_le_bytes());
+        layout.create(self.words.get_mut(start..end)?, Header::new(kind, self.generation), seed, None)?;
         self.used = end;
-        Some(Site { start, end, ..site })
+        Some(Address { seed, shards: 1, start, end })
+    }
+
+    fn place_table(&mut self, &TableLayout { cell, rule, slots, growth }: &TableLayout) -> Option<Address> {
+        let (seed, start) = (identify(self.seed, &cell.id.to_le_bytes()), self.tables.len());
+        let head = TableHead::new(seed, slots as usize);
+        L::push(&mut self.tables, Pages::new(rule, head, self.generation as u32, growth, &mut self.drawn)?)?;
+        Some(Address { seed, shards: 1, start, end: start })
     }
 
     #[inline(always)]
-    fn update<'s, T>(
+    fn update<T>(
         &mut self,
-        cell: CellRef<'_>,
-        _: impl FnOnce() -> Spec<'s>,
-        mut change: impl FnMut(&mut [u64]) -> Option<(T, bool)>,
+        target: Target<'_>,
+        _: &dyn Layout,
+        mut edit: impl FnMut(&mut [u64]) -> Option<Edit<T>>,
     ) -> Option<T> {
-        change(self.words.get_mut(cell.site.start..cell.site.end)?).map(|(result, _)| result)
+        edit(self.body(target.address)?).map(|edit| edit.result)
     }
 
     #[inline(always)]
-    fn update_table<'s, T>(
+    fn update_table<T>(
         &mut self,
-        cell: CellRef<'_>,
+        target: Target<'_>,
         (now, tag): (Instant, Tag),
-        _: impl FnOnce() -> Spec<'s>,
-        mut change: impl FnMut(&mut Table<'_>, u32) -> (T, bool),
+        _: impl FnOnce() -> TableLayout,
+        mut edit: impl FnMut(&mut Table<'_>, u32) -> Edit<T>,
     ) -> Option<T> {
-        let table = self.tables.get_mut(cell.site.start)?;
-        let born = table.born;
-        Some(change(&mut table.page_with_room(now, tag, &mut self.drawn)?, born).0)
+        let table = self.tables.get_mut(target.address.start)?;
+        let created_in = table.created_in;
+        Some(edit(&mut table.page_with_room(now, tag, &mut self.drawn)?, created_in).result)
     }
 }
 
@@ -106,38 +111,50 @@ impl<L: Lists> Engine<L, Memory<L>> {
     pub fn reload(&mut self, now: Instant, plan: Plan<L>) -> Option<()> {
         let mut new = Self::of_generation(plan, self.store.seed, self.store.generation.wrapping_add(1))?;
         let handover = Handover::reload(now.max(self.latest));
-        self.plan.visit_cells(&mut |site, spec| {
-            let mut old = self.store.cell(site);
-            if let Some(Header { born, .. }) = old.read() {
-                new.adopt(spec.kind() as u32, site.id, old, born, handover);
+        for layout in self.plan.cells() {
+            if let Some((header, old)) = self.cell(layout) {
+                let (kind, cell) = layout.name();
+                new.adopt(kind as u32, cell.id, old, header.created_in, handover);
             }
-        });
+        }
         let tables = self.plan.limits.iter().zip(self.store.tables.iter());
-        new.adopt_tables(
-            || tables.clone().map(|(limit, old)| (limit.site.id, OldPages::Live(old))),
-            handover,
-        );
+        new.adopt_tables(|| tables.clone().map(|(limit, old)| (limit.id(), OldPages::Live(old))), handover);
         new.take_over_from(self);
         *self = new;
         Some(())
     }
 
-    fn adopt(&mut self, kind: u32, id: u64, old: Bytes<'_>, born: u32, handover: Handover) -> Option<()> {
-        let (site, spec) = self.plan.cell(kind, id)?;
-        // The calls in flight and the readings are this host's own, so a restore takes only the switch.
-        if handover.is_restart && spec.kind() == Kind::System {
-            return cell::restore_system_switch(self.store.body(&site)?, old);
-        }
-        let words = self.store.words.get_mut(site.start..site.end)?;
+    /// A step's cell: its header, and its body.
+    fn cell(&self, layout: &dyn Layout) -> Option<(Header, Bytes<'_>)> {
+        let address = self.placement.cells.get(layout.name().1.index as usize)?;
+        let mut bytes = Bytes(bytemuck::must_cast_slice(self.store.words.get(address.start..address.end)?));
+        Some((bytes.read()?, bytes))
+    }
+
+    /// Gives old state to the cell of this kind and id, if the plan has one.
+    fn adopt(
+        &mut self,
+        kind: u32,
+        id: u64,
+        old: Bytes<'_>,
+        created_in: u32,
+        handover: Handover,
+    ) -> Option<()> {
+        let owner = self.plan.resource(ResourceId::new(id)).unwrap_or(&self.plan.unmatched);
+        let layout = self
+            .plan
+            .cells_of(owner)
+            .find(|layout| (layout.name().0 as u32, layout.name().1.id) == (kind, id))?;
+        let (kind, cell) = layout.name();
+        let address = self.placement.cells.get(cell.index as usize)?;
+        let words = self.store.words.get_mut(address.start..address.end)?;
+        let mut header = Header::new(kind, self.store.generation);
+        header.created_in = created_in;
         if handover.is_restart {
-            words.fill(0);
+            layout.restore(words, header, address.seed, (old, handover))
+        } else {
+            layout.create(words, header, address.seed, Some((old, handover)))
         }
-        let body = spec.lay_out(
-            words,
-            Header { born, ..Header::new(spec.kind(), self.store.generation) },
-            site.seed,
-        )?;
-        spec.adopt(body, old, handover)
     }
 
     /// Returns how many of the old tables it had a use for.
@@ -160,8 +177,9 @@ impl<L: Lists> Engine<L, Memory<L>> {
         if handover.is_restart && limit.rule.holds_slots() {
             return Some(());
         }
-        let table = self.store.tables.get_mut(limit.site.start)?;
-        table.born = if let OldPages::Live(old) = old { old.born } else { self.store.generation as u32 };
+        let table = self.store.tables.get_mut(limit.reference.index as usize)?;
+        table.created_in =
+            if let OldPages::Live(old) = old { old.created_in } else { self.store.generation as u32 };
         table.rule = limit.rule;
         table.adopt(old, handover, &mut self.store.drawn)
     }
@@ -169,11 +187,11 @@ impl<L: Lists> Engine<L, Memory<L>> {
     /// If this table is a new override, starts it with what its key has spent under the limit.
     fn start_override(&mut self, position: usize, handover: Handover) -> Option<()> {
         let Owner { limit, tag } = self.store.tables.get(position)?.owner?;
-        let positions = [position, self.plan.limit(LimitRef::new(limit))?.site.start];
+        let positions = [position, self.plan.limit(LimitRef::new(limit))?.reference.index as usize];
         let [own, limit] = self.store.tables.get_disjoint_mut(positions).ok()?;
-        // A restored table is born in this generation, and a reloaded one keeps its birth.
+        // A restored table counts as created in this generation, and a reloaded one as created when it first was.
         let has_old_state =
-            |table: &Pages<L>| (table.born == self.store.generation as u32) == handover.is_restart;
+            |table: &Pages<L>| (table.created_in == self.store.generation as u32) == handover.is_restart;
         if has_old_state(own) || !has_old_state(limit) {
             return None;
         }
@@ -194,7 +212,7 @@ impl<L: Lists> Engine<L, Memory<L>> {
         let limit = self.plan.limit(LimitRef::new(limit)).filter(|limit| limit.key.is_some())?;
         self.store
             .tables
-            .get_mut(limit.site.start)?
+            .get_mut(limit.reference.index as usize)?
             .page_with_room(handover.now, tag, &mut self.store.drawn)?
             .transfer_in(tag, &meter, handover);
         Some(())
@@ -202,13 +220,16 @@ impl<L: Lists> Engine<L, Memory<L>> {
 
     /// An adopted table has brought its own seed, by which its keys are hashed from now on.
     fn follow_seeds(&mut self) {
-        for (limit, table) in self.plan.limits.iter_mut().zip(self.store.tables.iter()) {
-            limit.site.seed = table.head.seed;
+        for (address, table) in self.placement.tables.iter_mut().zip(self.store.tables.iter()) {
+            address.seed = table.head.seed;
         }
         for limit in self.plan.limits.iter() {
             for (key, own) in limit.overrides.iter() {
-                if let Some(table) = self.plan.limit(*own).and_then(|own| self.store.table(&own.site)) {
-                    table.owner = Some(Owner { limit: limit.site.id, tag: limit.tag(Key::Bytes(key)) });
+                if let Some(table) = self.plan.limit(*own).and_then(|own| self.store.table_of(own)) {
+                    table.owner = self
+                        .placement
+                        .tag(limit, Key::Bytes(key))
+                        .map(|tag| Owner { limit: limit.id(), tag });
                 }
             }
         }
@@ -217,19 +238,18 @@ impl<L: Lists> Engine<L, Memory<L>> {
 
 impl<L: Lists> Persist for Engine<L, Memory<L>> {
     fn write_state(&self, writer: &mut Writer<'_>) {
-        self.plan.visit_cells(&mut |site, spec| {
-            let mut cell = self.store.cell(site);
-            if cell.read::<Header>().is_some() && spec.kind() != Kind::Leases {
-                writer.record(spec.kind(), site.id, &[cell.0]);
+        for layout in self.plan.cells() {
+            if let ((kind, cell), Some((_, body))) = (layout.name(), self.cell(layout)) {
+                writer.record(kind, cell.id, &[body.0]);
             }
-        });
+        }
         for (limit, table) in self.plan.limits.iter().zip(self.store.tables.iter()) {
-            table.write(writer, limit.site.id);
+            table.write(writer, limit.id());
         }
     }
 
     fn read_state(&mut self, reader: &mut Reader<'_>) {
-        // The restored cells are born anew, so that tickets from before give nothing back to them.
+        // The restored cells count as new ones, so that tickets from before give nothing back to them.
         self.store.generation = self.store.generation.wrapping_add(1);
         let handover = Handover { now: reader.handover.now.max(self.latest), ..reader.handover };
         for (kind, id, old) in reader.records() {

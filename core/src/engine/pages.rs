@@ -4,7 +4,7 @@
 use bytemuck::{Pod, Zeroable, bytes_of, must_cast_slice};
 
 use super::growth::{Growth, page_bytes};
-use super::plan::Lists;
+use super::lists::Lists;
 use crate::keyed::convert::OldTable;
 use crate::keyed::table::{GROUP, Slot, Table, TableHead, Tag};
 use crate::limiter::convert::OldMeter;
@@ -55,8 +55,8 @@ pub(super) struct Pages<L: Lists> {
     pub rule: LimitRule,
     /// Its count of slots is that of one page.
     pub head: TableHead,
-    /// See [`Header::born`](super::cell::Header::born).
-    pub born: u32,
+    /// See [`Header::created_in`](super::cell::Header::created_in).
+    pub created_in: u32,
     pub owner: Option<Owner>,
     growth: Growth,
     /// For each of a power of two of equal ranges of hashes, its page.
@@ -75,13 +75,19 @@ pub(super) enum OldPages<'a, L: Lists> {
 
 impl<L: Lists> Pages<L> {
     /// `drawn` is what the engine's tables have drawn from their pool of memory.
-    pub fn new(rule: LimitRule, head: TableHead, born: u32, growth: Growth, drawn: &mut u64) -> Option<Self> {
+    pub fn new(
+        rule: LimitRule,
+        head: TableHead,
+        created_in: u32,
+        growth: Growth,
+        drawn: &mut u64,
+    ) -> Option<Self> {
         let first = growth.first(&rule) as usize;
         let entries = if first > 1 { Self::longest_directory(first) } else { 1 };
         let (directory, pages) = (L::filled(0, entries)?, L::empty());
         let allocates_after = Instant::ZERO;
         let mut new =
-            Self { rule, head, born, owner: None, growth, directory, pages, used: 1, allocates_after };
+            Self { rule, head, created_in, owner: None, growth, directory, pages, used: 1, allocates_after };
         new.push_page()?;
         while new.pages.len() < first && new.add_page(drawn).is_some() {}
         Some(new)

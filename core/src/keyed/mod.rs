@@ -11,12 +11,12 @@ use bytemuck::{bytes_of, must_cast_slice};
 
 use self::convert::OldTable;
 use self::table::{GROUP, KeyedReceipt, Place, Slot, Table, TableHead, Tag};
-use crate::internal::{Forecast, Line, Waiters};
 use crate::limiter::meter::{Algorithm, Demand, Meter};
 use crate::limiter::rule::LimitRule;
 use crate::limiter::{Limiter, RingStorage};
 use crate::saved::{Handover, Kind, Persist, Reader, Writer};
-use crate::wait::forecast::Scope;
+use crate::wait::Line;
+use crate::wait::forecast::{Forecast, Scope, Waiters};
 use crate::{
     Call, ConfigError, Duration, Instant, Key, Outcome, Policy, Refusal, Tuning, Update, Usage, Verdict,
 };
@@ -263,7 +263,7 @@ impl<L: Keyable, S: SlotStorage> Policy for KeyTable<L, S> {
     ) -> Result<(KeyedReceipt, Duration), Refusal> {
         if self.rule.is_plain() && call.max_wait.is_zero() {
             let tag = self.tag(call.key);
-            if let Some(spent) = self.table().spend_plainly::<L::Algorithm>(now, tag, call.cost) {
+            if let Some(spent) = self.table().spend_fast::<L::Algorithm>(now, tag, call.cost) {
                 return Ok((spent?, Duration::ZERO));
             }
         }
@@ -272,7 +272,7 @@ impl<L: Keyable, S: SlotStorage> Policy for KeyTable<L, S> {
 
     #[inline]
     fn update(&mut self, now: Instant, claim: &mut KeyedReceipt, update: Update) {
-        if Meter::heeds(L::Algorithm::HOLDS_SLOTS, update) {
+        if Meter::handles(L::Algorithm::HOLDS_SLOTS, update) {
             self.table().update::<L::Algorithm>(now, claim, update);
         }
     }
@@ -286,7 +286,7 @@ impl<L: Keyable, S: SlotStorage> Policy for KeyTable<L, S> {
     }
 
     fn lines_freed(&self, claim: &KeyedReceipt, update: Update, visit: &mut dyn FnMut(Line)) {
-        if Meter::heeds(false, update) {
+        if Meter::handles(false, update) {
             visit(Line::at(self).for_key(claim.tag));
         }
     }

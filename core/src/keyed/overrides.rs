@@ -1,7 +1,10 @@
 //! Other limits for a few named keys.
 
-use crate::internal::{Forecast, Line, Notice, RetryRequest, Terms, Waiters};
+use crate::policy::{Notice, Terms};
+use crate::run::retry::RetryRequest;
 use crate::saved::{Persist, Reader, Writer};
+use crate::wait::Line;
+use crate::wait::forecast::{Forecast, Waiters};
 use crate::{
     Call, ConfigError, Duration, Event, Instant, Key, Outcome, Policy, Refusal, Tuning, Update, Verdict,
 };
@@ -114,6 +117,8 @@ impl<K: Policy, L: Policy, const N: usize> Policy for Overrides<K, L, N> {
         let wait = self.check(now, call)?;
         Ok((self.commit(now, call, wait)?, wait))
     }
+
+    crate::policy::forward!(never_pending);
 
     fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Self::Claim) -> Result<(), Refusal> {
         by_claim!(

@@ -30,7 +30,7 @@ pub(crate) const fn slots_for(keys: u32) -> u64 {
 }
 
 /// A key's hash. Its top half picks the group, and its two lowest bits are not part of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(transparent)]
 pub struct Tag(u64);
@@ -216,9 +216,9 @@ impl Table<'_> {
         self.search(tag, Group::of(tag, self.slots.len())).ok()
     }
 
-    /// The short way for a key that has a slot. See [`Meter::spend_plainly`].
+    /// The short way for a key that has a slot. See [`Meter::spend_fast`].
     #[inline(always)]
-    pub fn spend_plainly<A: Algorithm>(
+    pub fn spend_fast<A: Algorithm>(
         &mut self,
         now: Instant,
         tag: Tag,
@@ -227,7 +227,7 @@ impl Table<'_> {
         let index = self.slot_of(tag)?;
         let now = now.max(self.head.seen);
         self.head.seen = now;
-        Some(self.meter(index)?.spend_plainly::<A>(now, cost).map(|receipt| KeyedReceipt { tag, receipt }))
+        Some(self.meter(index)?.spend_fast::<A>(now, cost).map(|receipt| KeyedReceipt { tag, receipt }))
     }
 
     /// Finds the key's state, giving it a slot if it has none and one can be had.

@@ -140,11 +140,7 @@ impl Meter<'_> {
 
     /// Advances, checks and commits in one, for a call that will not wait under a [plain](LimitRule::is_plain) rule.
     #[inline(always)]
-    pub(crate) fn spend_plainly<A: Algorithm>(
-        &mut self,
-        now: Instant,
-        cost: u32,
-    ) -> Result<Receipt, Refusal> {
+    pub(crate) fn spend_fast<A: Algorithm>(&mut self, now: Instant, cost: u32) -> Result<Receipt, Refusal> {
         self.pass_time::<A>(now);
         A::judge(self, Demand::at_once(cost))?;
         Ok(Receipt { mark: A::charge_at_once(self, cost), cost })
@@ -222,7 +218,7 @@ impl Meter<'_> {
 
     /// Whether a limiter with this rule acts on this update.
     #[inline]
-    pub(crate) fn heeds(holds_slots: bool, update: Update) -> bool {
+    pub(crate) fn handles(holds_slots: bool, update: Update) -> bool {
         match update {
             Update::Released | Update::Renewed => holds_slots,
             Update::Settled(_) | Update::Refunded => !holds_slots,
@@ -230,7 +226,7 @@ impl Meter<'_> {
         }
     }
 
-    /// Acts on an update that it [heeds](Self::heeds).
+    /// Acts on an update that it [handles](Self::handles).
     #[inline]
     pub(crate) fn update<A: Algorithm>(&mut self, receipt: &mut Receipt, update: Update) {
         let charged = self.rule.price(receipt.cost);

@@ -24,10 +24,10 @@ use self::convert::OldMeter;
 use self::meter::{Algorithm, Demand, Head, Meter, Receipt};
 use self::rule::LimitRule;
 use crate::error::or_panic;
-use crate::internal::{Forecast, Line, Waiters};
 use crate::math::IS_TINY;
 use crate::saved::{Bytes, Handover, Kind, Persist, Reader, Writer};
-use crate::wait::forecast::Scope;
+use crate::wait::Line;
+use crate::wait::forecast::{Forecast, Scope, Waiters};
 use crate::{Call, ConfigError, Duration, Instant, Policy, Refusal, Tuning, Update, Verdict};
 
 /// The algorithms with an allowance to spend: token buckets and windows.
@@ -256,7 +256,7 @@ impl<A: Algorithm, R: RingStorage> Policy for Limiter<A, R> {
             return Ok((self.commit(now, call, wait)?, wait));
         }
         if self.rule.is_plain() && call.max_wait.is_zero() {
-            return Ok((self.meter().spend_plainly::<A>(now, call.cost)?, Duration::ZERO));
+            return Ok((self.meter().spend_fast::<A>(now, call.cost)?, Duration::ZERO));
         }
         let manner = (call.get_priority(), call.has_waited, call.waits_out_refusals);
         self.meter().spend::<A>(now, call.cost, manner, call.max_wait)
@@ -264,7 +264,7 @@ impl<A: Algorithm, R: RingStorage> Policy for Limiter<A, R> {
 
     #[inline(always)]
     fn update(&mut self, now: Instant, receipt: &mut Receipt, update: Update) {
-        if Meter::heeds(A::HOLDS_SLOTS, update) {
+        if Meter::handles(A::HOLDS_SLOTS, update) {
             self.meter_at(now).update::<A>(receipt, update);
         }
     }
@@ -277,7 +277,7 @@ impl<A: Algorithm, R: RingStorage> Policy for Limiter<A, R> {
     }
 
     fn lines_freed(&self, _: &Receipt, update: Update, visit: &mut dyn FnMut(Line)) {
-        if Meter::heeds(false, update) {
+        if Meter::handles(false, update) {
             visit(Line::at(self));
         }
     }

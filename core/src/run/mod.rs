@@ -7,7 +7,11 @@ pub(crate) mod timeout;
 
 use self::attempt::Attempt;
 use self::fault::{Cause, Report};
-use crate::internal::{Admission, Notice, Progress, RetryRequest, WaitList, Waiting};
+use crate::policy::Notice;
+use crate::run::retry::RetryRequest;
+use crate::wait::Waiting;
+use crate::wait::admission::{Admission, Progress};
+use crate::wait::list::WaitList;
 use crate::{Call, Duration, Guard, Instant, Outcome, Policy, Reason, Refusal, Ticket};
 
 /// What to do next in a [`Run`].

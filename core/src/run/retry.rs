@@ -3,13 +3,14 @@
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 use crate::error::{or_panic, require};
-use crate::internal::{Cause, Notice};
 use crate::math::{scale_floor, widening_mul};
+use crate::policy::Notice;
+use crate::run::fault::Cause;
 use crate::saved::{Handover, Kind, Persist, Reader, Writer};
 use crate::time::Span;
 use crate::{Call, ConfigError, Duration, Instant, Key, Policy, Reason, Refusal, Share, Verdict};
 
-/// A [`Run`](crate::internal::Run)'s request for another attempt.
+/// A [`Run`](crate::run::Run)'s request for another attempt.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]

@@ -1,7 +1,7 @@
 //! The timeout.
 
 use crate::error::require;
-use crate::internal::Terms;
+use crate::policy::Terms;
 use crate::{Call, ConfigError, Duration, Instant, Persist, Policy, Refusal, Setting, Tuning, Verdict};
 
 /// Gives each call a deadline, counted from its start. A call that is cut short there has failed.

@@ -7,7 +7,12 @@ use std::thread::{self, Thread};
 
 use super::lock::Lock;
 use super::{Keeper, Listener, Locked, constructors};
-use crate::internal::{Admission, Cause, HeapWaitList, Progress, Root, Run, Step, Timers, WaitList, Waiting};
+use crate::run::fault::Cause;
+use crate::run::{Run, Step};
+use crate::wait::Waiting;
+use crate::wait::admission::{Admission, Progress};
+use crate::wait::heap::HeapWaitList;
+use crate::wait::list::{Root, Timers, WaitList};
 use crate::{
     Attempt, Call, ConstClock, Fault, Instant, Lender, Loan, Outcome, Permit, Policy, Refusal, RunError,
     Sleep, StdClock,
@@ -179,7 +184,7 @@ impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
                     let result = work(attempt);
                     let report = result
                         .as_ref()
-                        .map_or_else(Into::into, |_| crate::internal::Report::from(Outcome::Success));
+                        .map_or_else(Into::into, |_| crate::run::fault::Report::from(Outcome::Success));
                     caller.step(|guard, now| run.report(guard, now, call, report));
                     match result {
                         Ok(value) => return Ok(value),

@@ -4,7 +4,7 @@ use core::cell::{RefCell, RefMut};
 
 use critical_section::CriticalSection;
 
-use crate::internal::{Root, WaitList};
+use crate::wait::list::{Root, WaitList};
 
 /// Gives one caller at a time access to a value, and to the list of the calls that wait for it.
 pub trait Lock {

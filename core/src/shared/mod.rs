@@ -9,7 +9,8 @@ use core::cell::RefCell;
 
 use self::lock::{Lock, NoLock, SectionLock};
 use self::permit::{Loan, Permit};
-use crate::internal::{WaitList, Waiting};
+use crate::wait::Waiting;
+use crate::wait::list::WaitList;
 use crate::{Call, Clock, ConstClock, Event, Instant, Lender, Policy, Refusal};
 
 /// Is told of each change of state, outside the lock, by whichever caller brought it about.

@@ -1,11 +1,13 @@
 //! Getting one call admitted, through whatever waiting that takes.
 
+use core::task::Poll;
+
 use super::forecast::{Forecast, Obstacle, Scope, WATCH, Waiters};
 use super::list::WaitList;
 use super::places::{NotJoined, Places};
 use super::{Line, Waiting};
-use crate::internal::Notice;
 use crate::keyed::table::Tag;
+use crate::policy::Notice;
 use crate::{Call, Duration, Guard, Instant, Key, Policy, Priority, Reason, Refusal, Ticket};
 
 /// No worker can wake another's waiters. So the first in a queue looks this often whether a slot has come free,
@@ -167,14 +169,13 @@ impl<C: Copy> Admission<C> {
         }
 
         let refusal = match forecast.obstacle {
-            None => match guard.admit(now, call) {
-                Ok(mut ticket) => {
-                    if ticket.wait() <= guard.list.root().lead + Duration::TICK {
-                        ticket.start = now;
-                    }
-                    return Answer::Admitted(ticket);
+            None => match guard.inner.poll_admit(now, call) {
+                Poll::Ready(Ok((claim, wait))) => {
+                    let is_due = wait <= guard.list.root().lead + Duration::TICK;
+                    return Answer::Admitted(Ticket::new(claim, if is_due { now } else { now + wait }, wait));
                 }
-                Err(refusal) => Some(refusal),
+                Poll::Ready(Err(refusal)) => Some(refusal),
+                Poll::Pending => return Answer::Pending,
             },
             // Only other workers' calls are ahead. A refusal need not wait for each of those to be told in turn.
             Some(Obstacle { scope: Scope::Queue, is_first: true, .. }) if is_waiter => {
@@ -201,17 +202,10 @@ impl<C: Copy> Admission<C> {
         mut refusal: Option<Refusal>,
     ) -> Answer<C> {
         let is_waiter = self.places.current.is_some();
-        if let Some(no) = refusal {
-            let is_waited_for = match (no.reason(), forecast.queue) {
-                (Reason::BulkheadFull, Some(queue)) => {
-                    forecast.add(queue);
-                    true
-                }
-                (Reason::Queued, _) if forecast.obstacle.is_none() => return Answer::Pending,
-                (Reason::Queued, _) => true,
-                _ => false,
-            };
-            refusal = refusal.filter(|_| !is_waited_for);
+        if let Some(queue) = forecast.queue
+            && refusal.take_if(|no| no.reason() == Reason::BulkheadFull).is_some()
+        {
+            forecast.add(queue);
         }
 
         let no_room = if is_waiter {

@@ -3,7 +3,7 @@
 use super::forecast::{Obstacle, Scope};
 use super::list::{self, Entry, EntryId, Rank, WaitList};
 use super::{Line, Waiting};
-use crate::internal::Notice;
+use crate::policy::Notice;
 use crate::{Call, Instant, Policy};
 
 #[derive(Clone, Copy, Debug)]

@@ -9,6 +9,7 @@ mod run;
 mod settings;
 mod sharing;
 mod state;
+mod wrappers;
 
 use weir_core::internal::{Cause, HeapWaitList, Root, Run, Step, WaitList, Waiting};
 use weir_core::*;

@@ -8,7 +8,7 @@ pub(crate) mod route;
 
 use std::cell::LazyCell;
 use std::net::IpAddr;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use weir_core::internal::{Cause, Quota};
 use weir_core::{Call, Duration, NamedKey, Outcome};
@@ -70,12 +70,6 @@ impl RuleFile {
             .map(|(name, _)| name.as_str())
     }
 
-    /// Whether responses have RateLimit headers.
-    #[doc(hidden)]
-    pub fn tells_quotas(&self) -> bool {
-        self.file.dialect() != Dialect::None
-    }
-
     /// The position of the resource that a request matches.
     #[doc(hidden)]
     pub fn route(&self, request: &dyn Request) -> Option<usize> {
@@ -125,7 +119,7 @@ impl RuleFile {
 /// One request, from its headers to its response. It keeps the rules that it arrived under.
 #[derive(Clone, Debug)]
 pub struct Exchange {
-    rules: Rc<RuleFile>,
+    rules: Arc<RuleFile>,
     resource: Option<usize>,
     /// The identity of each key's name, with what [`KeySource::find`](crate::KeySource::find) gave.
     keys: Vec<(u64, (Vec<u8>, bool))>,
@@ -135,7 +129,7 @@ pub struct Exchange {
 
 impl Exchange {
     /// Reads a request. It is a call to the resource at this position, or to none.
-    pub fn new(rules: &Rc<RuleFile>, request: &dyn Request, resource: Option<usize>) -> Self {
+    pub fn new(rules: &Arc<RuleFile>, request: &dyn Request, resource: Option<usize>) -> Self {
         let (index, http) = (&rules.index, &rules.file.http);
         let mut exchange =
             Self { rules: rules.clone(), resource, keys: Vec::new(), cost: 1, is_exempt: false };
@@ -187,9 +181,10 @@ impl Exchange {
             .collect()
     }
 
-    /// Gives a call this request's keys and cost.
-    pub const fn call<'a>(&self, call: Call<'a>, keys: &'a [NamedKey<'a>]) -> Call<'a> {
-        call.keys(keys).cost(self.cost).exempt(self.is_exempt)
+    /// Gives a call this request's keys and cost. It asks for its quota if the response will tell of it.
+    pub fn call<'a>(&self, call: Call<'a>, keys: &'a [NamedKey<'a>]) -> Call<'a> {
+        let tells_quota = self.rules.file.dialect() != Dialect::None;
+        call.keys(keys).cost(self.cost).exempt(self.is_exempt).with_quota(tells_quota)
     }
 
     /// How an ending counts.

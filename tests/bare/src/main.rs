@@ -8,7 +8,7 @@
 use core::hint::black_box;
 
 use weir_core::internal::{Entry, EntryId, Peers, Report, Root, Run, WaitList, Waiting};
-use weir_core::internal::{Lists, Memory, SharedValues, Swapped, ValueName};
+use weir_core::internal::{Lists, Memory, SharedValues, CasStore, ValueName};
 use weir_core::*;
 
 #[panic_handler]
@@ -192,7 +192,7 @@ extern "C" fn _start() {
     );
     decide_and_persist::<(AccessList, Switch, SystemProtection<2>, DryRun<TimeBreaker>)>();
     decide_and_persist::<Engine<Borrowed, Memory<Borrowed>>>();
-    decide::<Engine<Borrowed, Swapped<Borrowed>>>();
+    decide::<Engine<Borrowed, CasStore<Borrowed>>>();
 
     _ = black_box(any::<&AtomicTokenBucket>().try_acquire(any(), any()));
     _ = black_box(any::<&Shared<Pool<u32, 2>, &ManualClock>>().try_loan().map(|loan| *loan));

@@ -1,13 +1,17 @@
 //! Leases, for `ts/fleet/`.
 
-use std::fmt::Write;
-
 use wasm_bindgen::prelude::wasm_bindgen;
 use weir_core::Duration;
-use weir_core::internal::Grant;
+use weir_core::internal::{Grant, LeaseRequest};
 
 use crate::Native;
 use crate::convert::instant;
+
+impl Native {
+    fn lease_request(&mut self, number: usize) -> Option<LeaseRequest> {
+        self.flights.get(number)?.state.lease
+    }
+}
 
 #[wasm_bindgen]
 impl Native {
@@ -17,25 +21,18 @@ impl Native {
 
     /// The cost of a flight that wants a lease, a space, and its allowance's key in the store.
     pub fn store_key(&mut self, number: usize) -> String {
-        let position = self.flights.get(number).map_or(0, |flight| flight.lease);
-        let mut text = String::new();
-        self.fly(number, |_, guard, call| {
-            guard.guard().engine().store_key(call, position).map(|(key, cost)| write!(text, "{cost} {key}"))
+        let Some(request) = self.lease_request(number) else { return String::new() };
+        let key = self.fly(number, |_, guard, call| {
+            guard.guard().engine().store_key(call, &request).map(|key| format!("{} {key}", request.cost))
         });
-        text
+        key.flatten().unwrap_or_default()
     }
 
     /// The ticket for the answer, and then the script's arguments.
     pub fn ask_for_lease(&mut self, now: f64, number: usize) -> Vec<u64> {
-        let position = self.flights.get(number).map_or(0, |flight| flight.lease);
-        let mut words = Vec::new();
-        if let Some(Some((ask, ticket))) = self
-            .fly(number, |_, guard, call| guard.guard().engine().ask_for_lease(instant(now), call, position))
-        {
-            words.extend_from_slice(&ticket);
-            words.extend_from_slice(&ask.arguments());
-        }
-        words
+        let asked =
+            self.lease_request(number).and_then(|request| self.engine.ask_for_lease(instant(now), &request));
+        asked.map_or(Vec::new(), |(ask, ticket)| [&ticket[..], &ask.arguments()].concat())
     }
 
     /// Takes the ticket, and then the store's three numbers if it answered.

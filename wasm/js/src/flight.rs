@@ -2,7 +2,7 @@
 
 use wasm_bindgen::prelude::wasm_bindgen;
 use weir_core::internal::{
-    Cause, Claim, HeapWaitList, Holding, Memory, Notice, Quota, Report, Run, Step, Waiting,
+    CallState, Cause, ForCall, HeapWaitList, Memory, Notice, Report, Run, Step, Waiting,
 };
 use weir_core::{Call, Duration, Fault, Guard, Instant, Policy};
 use weir_rules::Heap;
@@ -11,7 +11,7 @@ use weir_rules::http::Exchange;
 use crate::convert::{duration, instant, keyed, millis, outcome, weighed, with_key};
 use crate::{LEASE, Native, has_room};
 
-pub type Engine<'a, 'b> = Waiting<'a, Holding<'b, Heap, Memory<Heap>>, HeapWaitList>;
+pub type Engine<'a, 'b> = Waiting<'a, ForCall<'b, Heap, Memory<Heap>>, HeapWaitList>;
 
 type Action<'a> = dyn FnMut(&mut Run<()>, &mut Engine<'_, '_>, &Call<'_>) + 'a;
 
@@ -41,7 +41,7 @@ const SPARE: usize = 1024;
 #[derive(Clone)]
 pub struct Flight {
     pub run: Run<()>,
-    pub claim: Claim,
+    pub state: CallState,
     call: Call<'static>,
     /// Kept from one flight to the next, to spare an allocation.
     key: Vec<u8>,
@@ -50,9 +50,6 @@ pub struct Flight {
     pub until: Instant,
     pub cause: Cause,
     pub exchange: Option<Exchange>,
-    pub quota: Option<Quota>,
-    /// The position of the limit that it last wanted a lease for.
-    pub lease: usize,
 }
 
 #[derive(Default)]
@@ -111,7 +108,7 @@ impl Native {
             Some((exchange, keys)) => exchange.call(flight.call, keys),
             None => keyed(flight.call, flight.has_key.then_some(&flight.key)),
         };
-        let mut engine = self.engine.holding(&mut flight.claim);
+        let mut engine = self.engine.for_call(&mut flight.state);
         action(
             &mut flight.run,
             &mut Waiting::new(&mut engine, &mut self.waiters, Some(number as u64)),
@@ -141,15 +138,13 @@ impl Native {
         let run = Run::in_place(&self.engine, instant(now), &call);
         let number = self.flights.take(|| Flight {
             run: run.clone(),
-            claim: Claim::EMPTY,
+            state: CallState::default(),
             call,
             key: Vec::new(),
             has_key: false,
             until: Instant::MAX,
             cause: Cause::Failed,
             exchange: None,
-            quota: None,
-            lease: 0,
         })?;
         let flight = self.flights.get(number)?;
         let takes_memory = exchange.is_some() || i64::from(key) > flight.key.capacity() as i64;
@@ -158,7 +153,7 @@ impl Native {
             return None;
         }
         (flight.run, flight.call, flight.has_key) = (run, call, key >= 0);
-        (flight.exchange, flight.quota, flight.cause) = (exchange, None, Cause::Failed);
+        (flight.exchange, flight.state.quota, flight.cause) = (exchange, None, Cause::Failed);
         if flight.has_key {
             with_key(key, |key| key.unwrap_or_default().clone_into(&mut flight.key));
         }
@@ -187,8 +182,9 @@ impl Native {
     }
 
     pub fn step(&mut self, now: f64, number: usize) -> u32 {
-        let is_request = self.flights.get(number).is_some_and(|flight| flight.exchange.is_some());
-        self.engine.note_quotas(is_request);
+        if let Some(flight) = self.flights.get(number) {
+            flight.state.lease = None;
+        }
         let step = self.fly(number, |run, engine, call| {
             loop {
                 match run.step(engine, instant(now), call) {
@@ -199,10 +195,7 @@ impl Native {
             }
         });
         let (Some(step), Some(flight)) = (step, self.flights.get(number)) else { return Next::Done as u32 };
-        if is_request {
-            flight.quota = self.engine.quota().or(flight.quota);
-        }
-        let lease = self.engine.wanted_lease().inspect(|position| flight.lease = *position);
+        let wants_lease = flight.state.lease.is_some();
         let next = match step {
             Step::Wait(until) => {
                 flight.until = until;
@@ -210,7 +203,7 @@ impl Native {
             }
             Step::Call(deadline) => {
                 flight.until = deadline;
-                let needs_timer = deadline != Instant::MAX || flight.claim.has_slot();
+                let needs_timer = deadline != Instant::MAX || flight.state.claim.has_slot();
                 if needs_timer { Next::Watch } else { Next::Call }
             }
             Step::FallBack(cause) | Step::Done(Err(cause)) => {
@@ -224,7 +217,7 @@ impl Native {
             }
             Step::Done(Ok(())) | Step::Recover => Next::Done,
         };
-        self.answer(number, next) | if lease.is_some() { WANTS_LEASE } else { 0 }
+        self.answer(number, next) | if wants_lease { WANTS_LEASE } else { 0 }
     }
 
     /// Ends a flight at any stage. The outcome is for a call that is being made.
@@ -279,7 +272,7 @@ impl Native {
     pub fn delay(&mut self, now: f64, number: usize) -> f64 {
         let Some(flight) = self.flights.get(number) else { return f64::INFINITY };
         let left = if flight.until == Instant::MAX { Duration::MAX } else { flight.until - instant(now) };
-        let renews = flight.claim.has_slot() && flight.run.ticket().is_some();
+        let renews = flight.state.claim.has_slot() && flight.run.ticket().is_some();
         millis(if renews { left.min(Duration::from_micros(LEASE.as_micros() / 2)) } else { left })
     }
 
@@ -289,7 +282,7 @@ impl Native {
 
     pub fn renew(&mut self, now: f64, number: usize) {
         if let Some(flight) = self.flights.get(number) {
-            self.engine.keep_alive(instant(now), &mut flight.claim);
+            self.engine.keep_alive(instant(now), &mut flight.state.claim);
         }
     }
 
@@ -305,16 +298,10 @@ impl Native {
 
     /// What the call was charged, so that it can be settled when its flight is over.
     pub fn charges(&mut self, number: usize) -> Vec<u64> {
-        let mut words = Vec::new();
-        if let Some(flight) = self.flights.get(number) {
-            flight.claim.charges().for_each(|charge| words.extend_from_slice(&charge));
-        }
-        words
+        self.flights.get(number).map_or(Vec::new(), |flight| flight.state.claim.charges().collect())
     }
 
     pub fn settle(&mut self, now: f64, charges: &[u64], charged: u32, cost: u32) {
-        for charge in charges.as_chunks().0 {
-            self.engine.settle_charge(instant(now), *charge, (charged, cost), &mut self.waiters);
-        }
+        self.engine.settle_charges(instant(now), charges, (charged, cost), &mut self.waiters);
     }
 }

@@ -115,7 +115,7 @@ impl Native {
     /// The headers to set on an admitted request's response, given its status and its own headers.
     pub fn headers(&mut self, number: usize, status: u16, response: &RequestParts) -> String {
         let headers = self.flights.get(number).and_then(|flight| {
-            Some(flight.exchange.as_ref()?.headers(flight.quota, status, &|name| response.header(name)))
+            Some(flight.exchange.as_ref()?.headers(flight.state.quota, status, &|name| response.header(name)))
         });
         pairs(&headers.unwrap_or_default())
     }
@@ -127,7 +127,7 @@ impl Native {
         let Some(exchange) = &flight.exchange else { return 0 };
         self.engine.refund_limits(
             instant(now),
-            &mut flight.claim,
+            &mut flight.state.claim,
             exchange.refunds(status),
             &mut self.waiters,
         );
@@ -139,7 +139,7 @@ impl Native {
     pub fn reply(&mut self, now: f64, number: usize, has_timed_out: bool) -> Option<String> {
         let flight = self.flights.get(number)?;
         let cause = if has_timed_out { Cause::TimedOut } else { flight.cause };
-        let reply = flight.exchange.as_ref()?.reply(cause, flight.quota);
+        let reply = flight.exchange.as_ref()?.reply(cause, flight.state.quota);
         if reply.is_fallback {
             self.count_fallback(now, number, cause);
         }

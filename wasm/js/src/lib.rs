@@ -14,7 +14,7 @@ mod limiter;
 mod plainly;
 mod tape;
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use wasm_bindgen::prelude::wasm_bindgen;
 use weir_core::internal::{HeapWaitList, Root, Timers, WaitList, saved_at};
@@ -49,7 +49,7 @@ impl Handle {
 /// An engine, and the calls in it.
 #[wasm_bindgen]
 pub struct Native {
-    rules: Rc<RuleFile>,
+    rules: Arc<RuleFile>,
     host: Host,
     has_fleet: bool,
     engine: Engine,
@@ -76,14 +76,14 @@ fn ensure_room(bytes: u64) -> Result<(), String> {
     if has_room(bytes) { Ok(()) } else { Err(fault(false, "", "WebAssembly has no memory left for this")) }
 }
 
-fn read_rules(tape: &Tape, has_fleet: bool, grown_bytes: u64) -> Result<Rc<RuleFile>, String> {
+fn read_rules(tape: &Tape, has_fleet: bool, grown_bytes: u64) -> Result<Arc<RuleFile>, String> {
     let describe = |problem: Problem| fault(problem.is_wrong_kind(), problem.path(), problem.message());
     let rules = RuleFile::from_parser(tape, |_| String::new()).map_err(describe)?;
     if let Some(path) = rules.first_cluster_limit().filter(|_| !has_fleet) {
         return Err(fault(false, path, "a cluster limit needs the `fleet` option"));
     }
     ensure_room((rules.state_bytes() + grown_bytes) * 2)?;
-    Ok(Rc::new(rules))
+    Ok(Arc::new(rules))
 }
 
 #[wasm_bindgen]

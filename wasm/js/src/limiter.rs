@@ -1,7 +1,7 @@
 //! The synchronous calls of a limiter on its own, whose rules are one resource with one limit.
 
 use wasm_bindgen::prelude::wasm_bindgen;
-use weir_core::internal::{Claim, WaitList, Waiting};
+use weir_core::internal::{CallState, WaitList, Waiting};
 use weir_core::{Call, Key, Reason, Refusal};
 
 use crate::Native;
@@ -21,7 +21,7 @@ impl Native {
         let is_admitted = with_key(
             key,
             #[inline(always)]
-            |key| self.engine.spend_plainly(instant(now), key.map(Key::Bytes), cost),
+            |key| self.engine.spend_fast(instant(now), key.map(Key::Bytes), cost),
         );
         is_admitted.map_or_else(|| self.spend_in_full(now, key, cost, priority), u32::from)
     }
@@ -33,8 +33,8 @@ impl Native {
 
     #[inline(never)]
     fn admit_now(&mut self, now: f64, key: i32, cost: u32, priority: i32) -> Result<(), Refusal> {
-        let (call, mut claim) = (weighed(self.only_call(), cost, priority), Claim::EMPTY);
-        let mut engine = self.engine.holding(&mut claim);
+        let (call, mut state) = (weighed(self.only_call(), cost, priority), CallState::default());
+        let mut engine = self.engine.for_call(&mut state);
         let mut guard = Waiting::new(&mut engine, &mut self.waiters, None);
         with_key(key, |key| guard.admit_now(instant(now), &keyed(call, key)).map(drop))
     }

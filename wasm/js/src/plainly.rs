@@ -13,14 +13,14 @@ impl Native {
     #[inline]
     pub fn pass(&mut self, now: f64, handle: usize) -> f64 {
         let resource = self.handles.get(handle).and_then(|handle| handle.resource);
-        resource.and_then(|resource| self.engine.pass_plainly(instant(now), resource)).map_or(-1.0, f64::from)
+        resource.and_then(|resource| self.engine.pass_fast(instant(now), resource)).map_or(-1.0, f64::from)
     }
 
     /// Returns whether there are events to take.
     #[inline]
     pub fn succeed(&mut self, now: f64, handle: usize, pass: u32, start: f64) -> bool {
         if let Some(resource) = self.handles.get(handle).and_then(|handle| handle.resource) {
-            self.engine.succeed_plainly(instant(now), resource, pass, instant(start));
+            self.engine.succeed_fast(instant(now), resource, pass, instant(start));
         }
         self.has_events()
     }
@@ -35,7 +35,8 @@ impl Native {
             return NO_ROOM;
         };
         if let Some(flight) = self.flights.get(number) {
-            flight.claim = resource.map_or(Claim::EMPTY, |resource| Claim::plain(resource, pass));
+            flight.state.claim =
+                resource.map_or(Claim::default(), |resource| Claim::of_fast_pass(resource, pass));
             flight.run = Run::under_way((), instant(start));
         }
         self.step(start, number)

@@ -44,24 +44,37 @@ function histogram({ latency }: Stats): Sample[] {
   return [...buckets, ["_sum", "", latency.sumMs / 1e3], ["_count", "", total]];
 }
 
-const METRICS: Record<string, [string, (stats: Stats) => Sample[]]> = {
-  admitted_total: ["counter", (stats) => plain(stats.admitted)],
+/** A metric's type, and how it is read. */
+type Metric = [string, (stats: Stats) => Sample[]];
+
+/** The numbers that can fall, by their names in `Stats`. Any other is a counter. */
+const GAUGES: Record<string, string> = { inFlight: "in_flight" };
+
+function numbers(all: Stats[]): Record<string, Metric> {
+  const fields = all.flatMap((stats) => Object.keys(stats).filter((field) => numberAt(stats, field).length > 0));
+  const metric = (field: string): [string, Metric] => [
+    GAUGES[field] ?? `${field}_total`,
+    [field in GAUGES ? "gauge" : "counter", (stats) => numberAt(stats, field)],
+  ];
+  return Object.fromEntries(fields.map(metric));
+}
+
+function numberAt(stats: Stats, field: string): Sample[] {
+  const value = stats[field as keyof Stats];
+  return typeof value === "number" ? plain(value) : [];
+}
+
+const OTHERS: Record<string, Metric> = {
   refused_total: ["counter", (stats) => labelled("reason", stats.refused)],
   would_refuse_total: ["counter", (stats) => labelled("reason", stats.wouldRefuse)],
-  succeeded_total: ["counter", (stats) => plain(stats.succeeded)],
-  failed_total: ["counter", (stats) => plain(stats.failed)],
-  slow_total: ["counter", (stats) => plain(stats.slow)],
-  overflowed_total: ["counter", (stats) => plain(stats.overflowed)],
-  degraded_total: ["counter", (stats) => plain(stats.degraded)],
   fallbacks_total: ["counter", (stats) => labelled("cause", stats.fallbacks)],
-  in_flight: ["gauge", (stats) => plain(stats.inFlight)],
   breaker_state: ["gauge", ({ breaker }) => (breaker ? plain(["closed", "open", "half_open"].indexOf(breaker)) : [])],
   latency_seconds: ["histogram", histogram],
 };
 
 export function prometheusText(resources: Record<string, Stats>): string {
   let text = "";
-  for (const [metric, [type, samples]] of Object.entries(METRICS)) {
+  for (const [metric, [type, samples]] of Object.entries({ ...numbers(Object.values(resources)), ...OTHERS })) {
     text += `# TYPE weir_${metric} ${type}\n`;
     for (const [name, stats] of Object.entries(resources)) {
       const resource = name.replace(/["\\]/g, "\\$&").replaceAll("\n", "\\n");

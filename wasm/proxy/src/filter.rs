@@ -1,9 +1,9 @@
 //! One worker's filter: its rules, its streams, and the tick that wakes them.
 
 use std::collections::{BTreeSet, HashMap};
-use std::rc::Rc;
+use std::sync::Arc;
 
-use weir_core::internal::{Swapped, WaitList, identify};
+use weir_core::internal::{CasStore, WaitList, identify};
 use weir_core::{Call, Change, Duration, Instant, Policy, ResourceId};
 use weir_rules::http::Exchange;
 use weir_rules::{Heap, Host, RuleFile};
@@ -19,7 +19,7 @@ use crate::waiters::Waiters;
 use crate::warnings::Warnings;
 use crate::{Answer, Proxy};
 
-pub type Engine<P> = weir_core::Engine<Heap, Swapped<Shared<P>>>;
+pub type Engine<P> = weir_core::Engine<Heap, CasStore<Shared<P>>>;
 
 /// How long a slot, or a place in a queue, outlives a worker's VM that has vanished.
 pub const LEASE: Duration = Duration::from_secs(9);
@@ -32,7 +32,7 @@ const WAKES_AT_ONCE: usize = 64;
 pub struct Filter<P: Proxy> {
     proxy: P,
     shared: Shared<P>,
-    rules: Rc<RuleFile>,
+    rules: Arc<RuleFile>,
     candidate: Candidate,
     /// Made for the first request, since rules that are only configured must leave no trace.
     engine: Option<Engine<P>>,
@@ -54,7 +54,7 @@ pub struct Filter<P: Proxy> {
 impl<P: Proxy> Filter<P> {
     /// Reads the plugin's configuration, or says what is wrong with it and where.
     pub fn new(proxy: P, configuration: &[u8]) -> Result<Self, String> {
-        let rules = Rc::new(read_rules(&proxy, configuration, false)?);
+        let rules = Arc::new(read_rules(&proxy, configuration, false)?);
         let mut shared = Shared::new(proxy.clone(), &proxy.property(&["plugin_name"]).unwrap_or_default());
         // The first worker chooses these for all. Two proxies may be given one id, so a random ending tells them apart.
         let ours = [(proxy.unix_time() - proxy.monotonic_time()).as_micros(), proxy.random()];
@@ -98,12 +98,11 @@ impl<P: Proxy> Filter<P> {
         let host = Host::new(0).clock_zero_at(Duration::ZERO).leasing_for(LEASE);
         let mut shared = self.shared.clone();
         shared.may_keep_system_cell = !self.rules.protects_system();
-        let store = Swapped::new(shared, self.proxy.random());
+        let store = CasStore::new(shared, self.proxy.random());
         let mut engine = Engine::new(self.rules.plan(&host), store)?;
         if let Some(old) = &mut self.engine {
             engine.take_over_from(old);
         }
-        engine.note_quotas(self.rules.tells_quotas());
         for name in self.rules.resources() {
             self.metrics.add(engine.resource(name)?, name);
         }
@@ -288,7 +287,7 @@ impl<P: Proxy> Filter<P> {
             return Ok(());
         }
         self.rules =
-            Rc::new(read_rules(&self.proxy, text, self.fleet.as_ref().is_some_and(Fleet::has_server))?);
+            Arc::new(read_rules(&self.proxy, text, self.fleet.as_ref().is_some_and(Fleet::has_server))?);
         (self.candidate, self.is_sure_of_reign) = (candidate, false);
         if self.engine.is_some() {
             self.engine = self.make_engine();

@@ -24,25 +24,37 @@ pub struct Metrics {
     published_at: Instant,
 }
 
-/// Each count's name, in two parts, and its value.
-fn counts(stats: &Stats) -> impl Iterator<Item = (&'static str, &'static str, u64)> {
-    let totals = [
-        ("in_flight", "", stats.in_flight()),
-        ("admitted_total", "", stats.admitted()),
-        ("succeeded_total", "", stats.succeeded()),
-        ("failed_total", "", stats.failed()),
-        ("slow_total", "", stats.slow()),
-        ("overflowed_total", "", stats.overflowed()),
-        ("degraded_total", "", stats.degraded()),
-    ];
+/// One of a resource's numbers.
+enum Count {
+    InFlight,
+    Total(&'static str),
+    /// The start of its name, and its label's value.
+    Labelled(&'static str, &'static str),
+}
+
+impl Count {
+    fn define(&self, proxy: &impl Proxy, suffix: &str) -> u32 {
+        match self {
+            Self::InFlight => proxy.define_metric(Metric::Gauge, &format!("weir_in_flight{suffix}")),
+            Self::Total(name) => proxy.define_metric(Metric::Counter, &format!("weir_{name}_total{suffix}")),
+            Self::Labelled(name, label) => {
+                proxy.define_metric(Metric::Counter, &format!("weir_{name}.{label}{suffix}"))
+            }
+        }
+    }
+}
+
+fn counts(stats: &Stats) -> impl Iterator<Item = (Count, u64)> {
+    let totals = stats.totals().map(|(name, count)| (Count::Total(name), count));
     let refusals = Reason::REFUSALS.iter().flat_map(|&reason| {
         [
-            ("refused_total.reason.", reason.name(), stats.refused(reason)),
-            ("would_refuse_total.reason.", reason.name(), stats.would_refuse(reason)),
+            (Count::Labelled("refused_total.reason", reason.name()), stats.refused(reason)),
+            (Count::Labelled("would_refuse_total.reason", reason.name()), stats.would_refuse(reason)),
         ]
     });
-    let fallbacks = stats.fallbacks().map(|(cause, count)| ("fallbacks_total.cause.", cause, count));
-    totals.into_iter().chain(refusals).chain(fallbacks)
+    let fallbacks =
+        stats.fallbacks().map(|(cause, count)| (Count::Labelled("fallbacks_total.cause", cause), count));
+    [(Count::InFlight, stats.in_flight())].into_iter().chain(totals).chain(refusals).chain(fallbacks)
 }
 
 /// Anything but a letter, a digit, `_` and `-` is written as `_` and its bytes in hexadecimal.
@@ -96,15 +108,14 @@ impl Metrics {
                 }
             }
             let Some(stats) = engine.stats(resource) else { continue };
-            for ((name, label, count), (metric, given)) in counts(stats).zip(&mut published.metrics) {
+            for ((kind, count), (metric, given)) in counts(stats).zip(&mut published.metrics) {
                 // Those with a label appear when they first rise, since most never do.
-                if count == *given && (metric.is_some() || !label.is_empty()) {
+                if count == *given && (metric.is_some() || matches!(kind, Count::Labelled(..))) {
                     continue;
                 }
-                let kind = if name == "in_flight" { Metric::Gauge } else { Metric::Counter };
-                let define = || proxy.define_metric(kind, &format!("weir_{name}{label}{}", published.suffix));
+                let define = || kind.define(proxy, &published.suffix);
                 let (metric, change) = (*metric.get_or_insert_with(define), count as i64 - *given as i64);
-                if change > 0 || change < 0 && kind == Metric::Gauge {
+                if change > 0 || change < 0 && matches!(kind, Count::InFlight) {
                     proxy.add_to_metric(metric, change);
                 }
                 *given = count;

@@ -1,6 +1,6 @@
 //! One request's passage: admission, the response's headers, its end, and the stream's.
 
-use weir_core::internal::{Admission, Cause, Claim, Notice, Progress, Quota, Waiting};
+use weir_core::internal::{Admission, CallState, Cause, Notice, Progress, Waiting};
 use weir_core::{Call, Duration, Guard, Instant, Outcome, Policy, Ticket};
 use weir_rules::http::{Ending, Exchange};
 
@@ -34,8 +34,7 @@ pub struct Stream {
     id: u32,
     exchange: Exchange,
     call: Call<'static>,
-    claim: Claim,
-    quota: Option<Quota>,
+    state: CallState,
     stage: Stage,
     client: ClientState,
     /// Whether the response gave its length, and so is no endless stream. It is read only for a breaker.
@@ -50,8 +49,7 @@ impl Stream {
             id,
             exchange,
             call,
-            claim: Claim::EMPTY,
-            quota: None,
+            state: CallState::default(),
             stage: Stage::Admitting(Admission::new(now, &call)),
             client: ClientState::default(),
             has_length: false,
@@ -63,17 +61,16 @@ impl Stream {
     pub fn admit<P: Proxy>(&mut self, step: &mut Step<'_, P>) -> bool {
         let Stage::Admitting(admission) = &mut self.stage else { return false };
         let keys = self.exchange.keys();
-        let mut engine = step.engine.holding(&mut self.claim);
+        let mut engine = step.engine.for_call(&mut self.state);
         let mut guard = Waiting::new(&mut engine, step.waiters, Some(self.id.into()));
         let call = self.exchange.call(self.call, &keys);
         let progress = admission.poll(&mut guard, step.now, &call);
         let timeout = guard.terms(&()).timeout;
-        self.quota = step.engine.quota().or(self.quota);
-        if let Some((position, fleet)) = step.engine.wanted_lease().zip(step.fleet.as_mut())
-            && let Some((key, cost)) = step.engine.store_key(&call, position)
+        if let Some((request, fleet)) = self.state.lease.take().zip(step.fleet.as_mut())
+            && let Some(key) = step.engine.store_key(&call, &request)
         {
-            fleet.want(self.id, key.to_string(), cost, || {
-                step.engine.ask_for_lease(step.now, &call, position)
+            fleet.want(self.id, key.to_string(), request.cost, || {
+                step.engine.ask_for_lease(step.now, &request)
             });
         }
 
@@ -94,7 +91,7 @@ impl Stream {
 
     fn plan_wake(&mut self, now: Instant) {
         let deadline = if let Stage::Calling(_, deadline) = self.stage { deadline } else { Instant::MAX };
-        let renews = self.claim.has_slot();
+        let renews = self.state.claim.has_slot();
         self.due =
             if renews { deadline.min(now + Duration::from_micros(LEASE.as_micros() / 3)) } else { deadline };
     }
@@ -104,7 +101,7 @@ impl Stream {
         self.client.is_uploading = !is_end;
         if let Stage::Calling(ticket, deadline) = &mut self.stage {
             ticket.set_latency(step.now, Duration::ZERO);
-            *deadline = step.now + step.engine.terms(&self.claim).timeout;
+            *deadline = step.now + step.engine.terms(&self.state.claim).timeout;
         }
     }
 
@@ -129,7 +126,7 @@ impl Stream {
                 self.reply(step, Cause::TimedOut);
             }
             Stage::Calling(..) | Stage::Streaming(..) | Stage::Judged(_) => {
-                step.engine.keep_alive(step.now, &mut self.claim)
+                step.engine.keep_alive(step.now, &mut self.state.claim)
             }
             Stage::Over => return,
         }
@@ -137,7 +134,7 @@ impl Stream {
     }
 
     fn reply<P: Proxy>(&mut self, step: &mut Step<'_, P>, cause: Cause) {
-        let mut reply = self.exchange.reply(cause, self.quota);
+        let mut reply = self.exchange.reply(cause, self.state.quota);
         if self.client.is_grpc {
             // Envoy makes the `grpc-message` header of the body.
             reply.body.truncate(reply.body.trim_end().len());
@@ -165,7 +162,7 @@ impl Stream {
             }
             _ => return,
         };
-        Waiting::new(&mut step.engine.holding(&mut self.claim), step.waiters, None).record(
+        Waiting::new(&mut step.engine.for_call(&mut self.state), step.waiters, None).record(
             step.now,
             &mut ticket,
             outcome,
@@ -174,7 +171,12 @@ impl Stream {
     }
 
     fn judge_status<P: Proxy>(&mut self, step: &mut Step<'_, P>, status: u16, outcome: Outcome) {
-        step.engine.refund_limits(step.now, &mut self.claim, self.exchange.refunds(status), step.waiters);
+        step.engine.refund_limits(
+            step.now,
+            &mut self.state.claim,
+            self.exchange.refunds(status),
+            step.waiters,
+        );
         self.judge(step, outcome);
     }
 
@@ -194,7 +196,7 @@ impl Stream {
         let outcome = self.outcome(step.now, ending);
 
         // A probe cannot wait for the end of an endless response, but a gRPC call has no status before then.
-        let is_urgent = step.engine.terms(&self.claim).is_probe && !response::is_grpc(proxy);
+        let is_urgent = step.engine.terms(&self.state.claim).is_probe && !response::is_grpc(proxy);
         if is_end || is_urgent || outcome != Outcome::Success {
             self.judge_status(step, status, outcome);
         } else {
@@ -208,7 +210,7 @@ impl Stream {
         let present = |name: &str| {
             proxy.header(Map::Response, name).map(|_| proxy.header_lines(Map::Response, name).join(&b','))
         };
-        for (name, value) in self.exchange.headers(self.quota, status, &present) {
+        for (name, value) in self.exchange.headers(self.state.quota, status, &present) {
             proxy.set_header(&name, &value);
         }
         true
@@ -235,7 +237,7 @@ impl Stream {
             Stage::Calling(..) => self.judge(step, self.outcome(step.now, Ending::ClientLeft)),
             _ => {}
         }
-        let mut engine = step.engine.holding(&mut self.claim);
+        let mut engine = step.engine.for_call(&mut self.state);
         let mut guard = Waiting::new(&mut engine, step.waiters, None);
         match &mut self.stage {
             Stage::Admitting(admission) => admission.cancel(&mut guard, step.now, &self.call),
@@ -247,6 +249,6 @@ impl Stream {
 
     /// Whether any step but [`response_headers`](Self::response_headers) that is still to come depends on the time.
     pub fn needs_time(&self) -> bool {
-        matches!(self.stage, Stage::Admitting(_) | Stage::Calling(..)) || self.claim.has_slot()
+        matches!(self.stage, Stage::Admitting(_) | Stage::Calling(..)) || self.state.claim.has_slot()
     }
 }

@@ -6,7 +6,7 @@ mod nginx;
 mod order;
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::Result;
 use indicatif::HumanCount;
@@ -31,7 +31,7 @@ pub struct Server {
 
 pub struct Log<'a> {
     lines: LineReader,
-    rules: &'a Rc<RuleFile>,
+    rules: &'a Arc<RuleFile>,
     server: &'a Server,
     window: Window,
     ready: std::vec::IntoIter<Arrival>,
@@ -51,7 +51,7 @@ struct Gaps {
 }
 
 impl<'a> Log<'a> {
-    pub fn new(lines: LineReader, rules: &'a Rc<RuleFile>, server: &'a Server) -> Self {
+    pub fn new(lines: LineReader, rules: &'a Arc<RuleFile>, server: &'a Server) -> Self {
         let (window, ready, gaps) = Default::default();
         Self { lines, rules, server, window, ready, end: None, gaps }
     }
@@ -68,7 +68,7 @@ impl<'a> Log<'a> {
     }
 }
 
-fn arrival(rules: &Rc<RuleFile>, entry: &Entry<'_>, gaps: &mut Gaps) -> Arrival {
+fn arrival(rules: &Arc<RuleFile>, entry: &Entry<'_>, gaps: &mut Gaps) -> Arrival {
     let request = Asked { entry, unrecorded: Default::default() };
     let resource = rules.route(&request);
     let exchange = Exchange::new(rules, &request, resource);

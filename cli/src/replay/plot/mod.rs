@@ -86,7 +86,10 @@ impl Report for Plot<'_> {
             Ok(wait) => {
                 self.count(resource, if has_failed { Measure::Failed } else { Measure::Admitted }, at + wait)
             }
-            Err(refusal) => self.count(resource, Measure::refusal(refusal.reason()), at),
+            Err(why) => {
+                let measure = why.refusal().map_or(Measure::StillQueued, |no| Measure::refusal(no.reason()));
+                self.count(resource, measure, at)
+            }
         }
         Ok(())
     }

@@ -36,9 +36,10 @@ fn look(measure: Measure) -> (String, Colour) {
         Measure::Admitted => ("admitted".into(), chart::ADMITTED),
         Measure::Failed => ("admitted, failed".into(), FAILED),
         Measure::Refused(position) => {
-            let reason = Reason::REFUSALS.get(position).copied().unwrap_or(Reason::Queued);
+            let reason = Reason::REFUSALS[position];
             (format!("refused: {}", reason.name()), chart::colour_of(reason))
         }
+        Measure::StillQueued => ("refused: queued".into(), chart::colour_of(Reason::Contended)),
         Measure::Open => ("breaker open".into(), chart::colour_of(Reason::BreakerOpen)),
         Measure::HalfOpen => ("breaker half open".into(), HALF_OPEN),
     }

@@ -17,8 +17,9 @@ pub enum Measure {
     Offered,
     Admitted,
     Failed,
-    /// By its position in [`Reason::REFUSALS`], or just past them for a call left in a queue.
+    /// By its position in [`Reason::REFUSALS`].
     Refused(usize),
+    StillQueued,
     Open,
     HalfOpen,
 }

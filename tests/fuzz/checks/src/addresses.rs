@@ -1,7 +1,7 @@
 //! Clients' addresses agree with `std`, and a network holds just the addresses that share its prefix.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use weir_core::{Call, Guard, Instant};
@@ -42,7 +42,7 @@ fn holds(network: &str, client: IpAddr) -> Option<bool> {
 /// Whether the second request passes a limit of one for each client, or `None` if the rules are refused.
 fn passes(http: Value, requests: [&[(&str, &str)]; 2]) -> Option<bool> {
     let file = json!({ "http": http, "resources": { "api": { "limits": [{ "rate": "1/h", "key": "ip", "max_keys": 2 }] } } });
-    let rules = Rc::new(RuleFile::from_json(&file.to_string()).ok()?);
+    let rules = Arc::new(RuleFile::from_json(&file.to_string()).ok()?);
     let mut engine = rules.engine(&Host::new(0));
     let [_, second] = requests.map(|parts| {
         let exchange = Exchange::new(&rules, &Parts(parts), Some(0));

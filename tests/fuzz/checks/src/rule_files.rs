@@ -1,10 +1,10 @@
 //! A rule file is refused with a reason, or else it works: it is explained, enforced, reloaded and saved.
 
-use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
-use weir_core::internal::Cause;
+use weir_core::internal::{CallState, Cause};
 use weir_core::{Call, Duration, Guard, Instant, Outcome, Persist};
 use weir_rules::http::Exchange;
 use weir_rules::{Host, RuleFile};
@@ -80,17 +80,16 @@ pub fn check(data: &[u8]) {
             assert!(rules.warnings().iter().all(|warning| !warning.path().is_empty()), "{text}");
             assert!(rules.state_bytes() <= 256 << 20, "{text}");
             if rules.state_bytes() < 1 << 15 {
-                enforce(input, &Rc::new(rules), &text);
+                enforce(input, &Arc::new(rules), &text);
             }
         }
     }
 }
 
 /// An engine that is reloaded with the same rules before each request decides as one that is left alone.
-fn enforce(input: &mut Input, rules: &Rc<RuleFile>, text: &str) {
+fn enforce(input: &mut Input, rules: &Arc<RuleFile>, text: &str) {
     let host = &Host::new(1);
     let (mut steady, mut reloaded, mut now) = (rules.engine(host), rules.engine(host), Instant::ZERO);
-    steady.note_quotas(true);
     for (position, name) in rules.resources().enumerate().flat_map(|resource| [resource; 3]) {
         now = now + Duration::from_micros(input.pick(&[0, 1, 400_000, 1 << 50]));
         let value = input.text(4, "a = ; & ? 1 %61 \" ::1 , 4294967296");
@@ -101,15 +100,18 @@ fn enforce(input: &mut Input, rules: &Rc<RuleFile>, text: &str) {
         let outcome = input.pick(&[Outcome::Success, Outcome::Failure]);
 
         rules.reload(&mut reloaded, now, host);
-        let [verdict, other] = [&mut steady, &mut reloaded].map(|engine| {
+        let mut state = CallState::default();
+        let [other, verdict] = [&mut reloaded, &mut steady].map(|engine| {
+            state = CallState::default();
+            let mut engine = engine.for_call(&mut state);
             let mut ticket = engine.admit(now, &call)?;
             engine.finish(now, &mut ticket, outcome);
             Ok(ticket.wait())
         });
         assert_eq!(verdict, other, "{name} at {now:?} under {text}");
         let headers = match verdict {
-            Ok(_) => exchange.headers(steady.quota(), 200, &|_| None),
-            Err(no) => exchange.reply(Cause::Refused(no), steady.quota()).headers,
+            Ok(_) => exchange.headers(state.quota, 200, &|_| None),
+            Err(no) => exchange.reply(Cause::Refused(no), state.quota).headers,
         };
         let is_one_line = |text: &String| !text.contains(['\r', '\n', '\0']);
         assert!(headers.iter().all(|(name, value)| is_one_line(name) && is_one_line(value)), "{headers:?}");

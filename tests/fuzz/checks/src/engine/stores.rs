@@ -1,6 +1,6 @@
 //! What each store does in a way of its own.
 
-use weir_core::internal::{Memory, Store, Swapped};
+use weir_core::internal::{CasStore, Memory, Store};
 use weir_core::{Duration, Engine, Instant, Persist, Policy};
 use weir_rules::{Heap, Host, RuleFile};
 use weir_tests::MockValues;
@@ -10,7 +10,7 @@ use crate::saved::save;
 pub const HOST: &Host = &Host::new(7);
 
 pub type Owned = Memory<Heap>;
-pub type Shared = Swapped<MockValues>;
+pub type Shared = CasStore<MockValues>;
 
 pub trait Kind: Store + Sized {
     /// A shared store cannot be saved, and never deletes a cell.
@@ -48,11 +48,11 @@ impl Kind for Shared {
     const IS_SHARED: bool = true;
 
     fn start(rules: &RuleFile) -> Engine<Heap, Self> {
-        Engine::new(rules.plan(HOST), Swapped::new(MockValues::default(), 7)).unwrap()
+        Engine::new(rules.plan(HOST), CasStore::new(MockValues::default(), 7)).unwrap()
     }
 
     fn reload(engine: &mut Engine<Heap, Self>, rules: &RuleFile, now: Instant, generation: u64) {
-        let store = Swapped::new(engine.store().values().worker(), generation);
+        let store = CasStore::new(engine.store().values().worker(), generation);
         let mut new = Engine::new(rules.plan(HOST), store).unwrap();
         new.activate(generation, now);
         new.take_over_from(engine);

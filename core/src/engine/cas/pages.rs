@@ -5,11 +5,12 @@
 //! next bit is set to a new page, in three writes: mark the page, make the new one from it, and drop the keys that
 //! have moved. No call uses a marked page, and whoever finds one finishes the split, so a worker can stop anywhere.
 
-use super::{ATTEMPTS, SharedValues, Swapped, ValueName};
-use crate::engine::cell::{self, Header, Site, split};
+use super::{ATTEMPTS, CasStore, SharedValues, ValueName};
+use crate::engine::cell::{Header, split};
 use crate::engine::growth::{Growth, SMALL_TABLE_BYTES, page_bytes};
+use crate::engine::limit::TableLayout;
+use crate::engine::store::Address;
 use crate::keyed::table::{GROUP, Tag};
-use crate::limiter::rule::LimitRule;
 use crate::math::div_floor;
 use crate::saved::{FORMAT, Kind};
 
@@ -32,22 +33,23 @@ pub(super) struct Depths([u8; 1_024]);
 impl Depths {
     pub const NEW: Self = Self([0; _]);
 
-    fn of(&mut self, site: &Site) -> Option<&mut u8> {
-        self.0.get_mut(site.id as usize % 1_024)
+    fn of(&mut self, table: u64) -> Option<&mut u8> {
+        self.0.get_mut(table as usize % 1_024)
     }
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Page<'a> {
-    site: &'a Site,
+pub(super) struct Page {
+    table: u64,
+    roots: u32,
     root: u32,
     number: u32,
 }
 
-impl Page<'_> {
+impl Page {
     pub fn name(self) -> Option<ValueName> {
-        let shard = self.number.checked_mul(self.site.shards)?.checked_add(self.root)?;
-        (shard != DIRECTORY).then_some(ValueName { kind: Kind::Table as u8, id: self.site.id, shard })
+        let shard = self.number.checked_mul(self.roots)?.checked_add(self.root)?;
+        (shard != DIRECTORY).then_some(ValueName { kind: Kind::Table as u8, id: self.table, shard })
     }
 
     /// The page that it makes when it is split at this depth.
@@ -68,24 +70,31 @@ fn path(tag: Tag, depth: u8) -> u32 {
 /// A value and its version, if it has been written.
 type Stored<V> = Option<(<V as SharedValues>::Words, <V as SharedValues>::Version)>;
 
-impl<V: SharedValues> Swapped<V> {
+impl<V: SharedValues> CasStore<V> {
     /// A table keeps the roots and the seed that it began with.
-    pub(super) fn directory(&mut self, site: Site, rule: &LimitRule, growth: Growth) -> Option<Site> {
-        let name = ValueName { kind: Kind::Table as u8, id: site.id, shard: DIRECTORY };
-        let roots = div_floor(SMALL_TABLE_BYTES, page_bytes(rule)).min(ROOTS.min(growth.most).into());
-        let ours = [FORMAT.into(), 1u64.wrapping_shl(roots.checked_ilog2().unwrap_or(0)), site.seed];
+    pub(super) fn directory(&mut self, layout: &TableLayout) -> Option<Address> {
+        let name = ValueName { kind: Kind::Table as u8, id: layout.cell.id, shard: DIRECTORY };
+        let roots =
+            div_floor(SMALL_TABLE_BYTES, page_bytes(&layout.rule)).min(ROOTS.min(layout.growth.most).into());
+        let ours =
+            [FORMAT.into(), 1u64.wrapping_shl(roots.checked_ilog2().unwrap_or(0)), self.seed_for(layout)];
         (0..ATTEMPTS).find_map(|_| {
             let [format, shards, seed] = match self.values.get(name) {
                 Some((stored, _)) => *stored.first_chunk()?,
                 None => self.values.swap(name, &ours, None).then_some(ours)?,
             };
-            (format == FORMAT.into()).then_some(Site { shards: shards as u32, seed, ..site })
+            (format == FORMAT.into()).then_some(Address { shards: shards as u32, seed, ..Address::default() })
         })
     }
 
     /// The page that this key belongs in. Only a root can be yet to be written.
-    pub(super) fn find_page<'a>(&mut self, site: &'a Site, tag: Tag) -> Option<(Page<'a>, Stored<V>)> {
-        let mut page = Page { site, root: tag.shard(site.shards), number: path(tag, *self.depths.of(site)?) };
+    pub(super) fn find_page(&mut self, table: u64, address: &Address, tag: Tag) -> Option<(Page, Stored<V>)> {
+        let mut page = Page {
+            table,
+            roots: address.shards,
+            root: tag.shard(address.shards),
+            number: path(tag, *self.depths.of(table)?),
+        };
         for _ in 0..MAX_HOPS {
             let Some((mut words, version)) = page.name().and_then(|name| self.values.get(name)) else {
                 let Some(last_step) = page.number.checked_ilog2() else { return Some((page, None)) };
@@ -100,7 +109,7 @@ impl<V: SharedValues> Swapped<V> {
                 page = page.sibling(steps_left.trailing_zeros() as u8);
             } else {
                 if tag != Tag::VACANT {
-                    *self.depths.of(site)? = depth;
+                    *self.depths.of(table)? = depth;
                 }
                 return Some((page, Some((words, version))));
             }
@@ -112,16 +121,16 @@ impl<V: SharedValues> Swapped<V> {
     #[cold]
     pub(super) fn begin_split(
         &mut self,
-        page: Page<'_>,
+        page: Page,
         (words, version): (&mut [u64], Option<V::Version>),
         growth: Growth,
     ) -> Option<()> {
         let bytes = size_of_val(words) as u64;
-        let (header, body) = split::<Header>(words)?;
+        let (header, table) = TableLayout::view(words)?;
         // The first release made pages of several groups.
-        let groups = cell::table(body)?.head.slots / GROUP as u64;
-        let added = ValueName { id: page.site.id, ..POOL };
-        let pages = self.count(added).saturating_add(page.site.shards.into());
+        let groups = table.head.slots / GROUP as u64;
+        let added = ValueName { id: page.table, ..POOL };
+        let pages = self.count(added).saturating_add(page.roots.into());
         page.sibling(header.depth)
             .name()
             .filter(|_| header.depth < MAX_DEPTH && pages < growth.most.into())?;
@@ -138,7 +147,7 @@ impl<V: SharedValues> Swapped<V> {
 
     /// A write that fails here has been made by another worker.
     #[cold]
-    fn finish_split(&mut self, page: Page<'_>, mut words: V::Words, version: V::Version) -> Option<()> {
+    fn finish_split(&mut self, page: Page, mut words: V::Words, version: V::Version) -> Option<()> {
         let header = split::<Header>(&mut words)?.0;
         let depth = header.depth & !SPLITTING;
         header.depth = depth.wrapping_add(1);
@@ -148,8 +157,7 @@ impl<V: SharedValues> Swapped<V> {
         for (half, words, version) in
             [(page.sibling(depth), &mut copy, None), (page, &mut words, Some(version))]
         {
-            cell::table(split::<Header>(words)?.1)?
-                .retain(&|tag| path(tag, depth.wrapping_add(1)) == half.number);
+            TableLayout::view(words)?.1.retain(&|tag| path(tag, depth.wrapping_add(1)) == half.number);
             self.values.swap(half.name()?, words, version);
         }
         Some(())

@@ -1,0 +1,122 @@
+//! What a limit and a bulkhead have in common: finding a call's part of a table, charging it, and giving that back.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::engine::context::Context;
+use crate::engine::limit::{Limit, LimitRef, MissingKey, find_key};
+use crate::engine::lists::Lists;
+use crate::engine::store::{Edit, Store};
+use crate::keyed::table::{KeyedReceipt, Tag};
+use crate::limiter::meter::{Any, Demand, Receipt};
+use crate::limiter::rule::LimitRule;
+use crate::wait::Line;
+use crate::{Call, Key, Refusal, Update, Usage, Verdict};
+
+/// The state that one call draws on: a key's part of a limit, or the key's override.
+pub(in crate::engine) struct Allowance<'a, L: Lists> {
+    pub limit: &'a Limit<L>,
+    pub tag: Tag,
+}
+
+/// A charge to an allowance. It names the limit by identity, so it stays good when the rules change.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(in crate::engine) struct Charge {
+    pub limit: u64,
+    pub tag: Tag,
+    /// How the limit's algorithm finds the charge again.
+    pub mark: u64,
+}
+
+impl Charge {
+    pub fn line(&self) -> Line {
+        Line(self.limit).for_key(self.tag)
+    }
+}
+
+/// An allowance's answer.
+pub(super) struct Drawn {
+    pub verdict: Verdict,
+    /// The charge, if one was made, and the generation that its table was created in.
+    pub charge: Option<(Charge, u32)>,
+    /// What is left, if that was asked for.
+    pub usage: Option<Usage>,
+}
+
+impl<'a, L: Lists> Allowance<'a, L> {
+    /// The call's allowance under a limit. A call without the limit's key has none, unless such calls share one.
+    #[inline(always)]
+    pub fn find(cx: &Context<'a, L, impl Store>, limit: &'a Limit<L>, call: &Call<'_>) -> Option<Self> {
+        match limit.key {
+            None => Some(Self { limit, tag: Tag::VACANT }),
+            Some((name, _)) => Self::of_key(cx, limit, limit.missing_key.key_of(call, name)),
+        }
+    }
+
+    #[inline(never)]
+    fn of_key(cx: &Context<'a, L, impl Store>, limit: &'a Limit<L>, key: Option<Key<'_>>) -> Option<Self> {
+        if key.is_none() && limit.missing_key != MissingKey::Share {
+            return None;
+        }
+        Some(match find_key(&limit.overrides, key, |(name, _)| name) {
+            Some((_, own)) => Self { limit: cx.plan.limit(*own)?, tag: Tag::VACANT },
+            None => Self { limit, tag: cx.placement.tag(limit, key.unwrap_or(Key::MISSING))? },
+        })
+    }
+
+    /// Asks for what `demand` makes of the stored rule. With `charges`, it is taken if it is there.
+    #[inline(always)]
+    pub(super) fn draw(
+        &self,
+        cx: &mut Context<'_, L, impl Store>,
+        demand: impl Fn(&LimitRule) -> Demand,
+        charges: bool,
+        wants_usage: bool,
+    ) -> Drawn {
+        let (now, id) = (cx.now, self.limit.id());
+        let answer = cx.update_table(
+            self.limit,
+            self.tag,
+            #[inline(always)]
+            |table, created_in| {
+                let (place, demand) = (table.place::<Any>(now, self.tag), demand(table.rule));
+                let verdict = table.check::<Any>(place, demand);
+                let charge = (charges && verdict.is_ok()).then(|| {
+                    let KeyedReceipt { tag, receipt } = table.charge::<Any>(place, demand.cost);
+                    (Charge { limit: id, tag, mark: receipt.mark }, created_in)
+                });
+                let usage = wants_usage.then(|| table.usage::<Any>(place));
+                let must_write = charge.is_some() || table.rule.remembers_refusals();
+                Edit::write_if(must_write, (Drawn { verdict, charge, usage }, place.is_overflow()))
+            },
+        );
+        let contended = Drawn { verdict: Err(Refusal::CONTENDED), charge: None, usage: None };
+        let (drawn, is_overflow) = answer.unwrap_or((contended, false));
+        cx.findings.has_overflowed |= is_overflow;
+        drawn
+    }
+}
+
+impl Charge {
+    /// Settles, refunds, renews or releases a charge of this cost. A table that was created after the generation
+    /// `made_in` is not the one that was charged, so it is left alone.
+    pub(super) fn update<L: Lists>(
+        &mut self,
+        cx: &mut Context<'_, L, impl Store>,
+        limit: LimitRef,
+        (cost, made_in): (u32, u32),
+        update: Update,
+    ) {
+        let (Some(limit), now, Self { tag, mark, .. }) = (cx.plan.limit(limit), cx.now, *self) else {
+            return;
+        };
+        let new_mark = cx.update_table(limit, tag, |table, created_in| {
+            let mut charge = KeyedReceipt { tag, receipt: Receipt { mark, cost } };
+            if created_in <= made_in {
+                table.update::<Any>(now, &mut charge, update);
+            }
+            Edit::write_if(created_in <= made_in, charge.receipt.mark)
+        });
+        self.mark = new_mark.unwrap_or(mark);
+    }
+}

@@ -1,0 +1,105 @@
+//! A bulkhead, and its queue.
+
+use super::allowance::{Allowance, Charge};
+use super::{Protocol, Stage};
+use crate::engine::context::Context;
+use crate::engine::limit::{Limit, LimitRef};
+use crate::engine::lists::Lists;
+use crate::engine::store::Store;
+use crate::limiter::meter::{Demand, Meter};
+use crate::wait::Line;
+use crate::wait::forecast::{Forecast, Waiters};
+use crate::{Call, Duration, Update, Verdict};
+
+/// A bound on a resource's calls in flight.
+pub struct BulkheadStep {
+    /// Its slots.
+    pub slots: LimitRef,
+    /// Whether those expire only in case their host vanishes. See [`Engine::keep_alive`](crate::Engine::keep_alive).
+    pub renews_slots: bool,
+    /// How many calls may wait. They are in the host's wait list, so the queue has no cell.
+    pub queue: u16,
+    /// For how long.
+    pub max_wait: Duration,
+}
+
+/// A call's slot.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::engine) struct Slot {
+    charge: Charge,
+    made_in: u32,
+    pub is_held: bool,
+}
+
+impl BulkheadStep {
+    /// Asks for a slot. It is taken if there is a receipt to put it in.
+    #[inline(never)]
+    fn ask<L: Lists>(
+        &self,
+        cx: &mut Context<'_, L, impl Store>,
+        call: &Call<'_>,
+        slot: Option<&mut Slot>,
+    ) -> Verdict {
+        let Some(allowance) = cx.plan.limit(self.slots).and_then(|slots| Allowance::find(cx, slots, call))
+        else {
+            return Ok(Duration::ZERO);
+        };
+        let drawn = allowance.draw(cx, |rule| Demand::of(call, rule), slot.is_some(), false);
+        if let Some((slot, (charge, made_in))) = slot.zip(drawn.charge) {
+            *slot = Slot { charge, made_in, is_held: true };
+        }
+        drawn.verdict
+    }
+}
+
+impl<L: Lists> Protocol<L> for BulkheadStep {
+    type Receipt = Slot;
+
+    fn stage(&self) -> Stage {
+        Stage::Allowance
+    }
+
+    fn link(&mut self, _: u32, limits: &[Limit<L>]) {
+        self.slots.link(limits);
+    }
+
+    fn check(&self, cx: &mut Context<'_, L, impl Store>, call: &Call<'_>, _: &mut Slot) -> Verdict {
+        self.ask(cx, call, None)
+    }
+
+    fn commit(
+        &self,
+        cx: &mut Context<'_, L, impl Store>,
+        call: &Call<'_>,
+        _: Duration,
+        slot: &mut Slot,
+    ) -> Verdict {
+        self.ask(cx, call, Some(slot))
+    }
+
+    #[inline(always)]
+    fn update(cx: &mut Context<'_, L, impl Store>, slot: &mut Slot, update: Update) {
+        if slot.is_held
+            && Meter::handles(true, update)
+            && let Some(step) = cx.step::<Self>().filter(|step| step.slots.id == slot.charge.limit)
+        {
+            slot.charge.update(cx, step.slots, (1, slot.made_in), update);
+        }
+    }
+
+    #[inline(always)]
+    fn forecast(
+        &self,
+        cx: &mut Context<'_, L, impl Store>,
+        _: &Call<'_>,
+        waiters: &mut Waiters<'_>,
+        forecast: &mut Forecast,
+    ) {
+        if self.queue > 0
+            && let Some(slots) = cx.plan.limit(self.slots)
+        {
+            let queue = waiters.queue(Line(cx.resource.id()), self.queue.into(), self.max_wait);
+            *forecast = forecast.and(queue).and(waiters.slots(&slots.rule));
+        }
+    }
+}
