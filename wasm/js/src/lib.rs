@@ -82,7 +82,9 @@ fn read_rules(tape: &Tape, has_fleet: bool, grown_bytes: u64) -> Result<Arc<Rule
     if let Some(path) = rules.first_cluster_limit().filter(|_| !has_fleet) {
         return Err(fault(false, path, "a cluster limit needs the `fleet` option"));
     }
-    ensure_room((rules.state_bytes() + grown_bytes) * 2)?;
+    // New rules run out of memory before calls do, so that the guards that exist go on working.
+    const KEPT_FOR_CALLS: u64 = 256 << 10;
+    ensure_room((rules.state_bytes() + grown_bytes) * 2 + KEPT_FOR_CALLS)?;
     Ok(Arc::new(rules))
 }
 
