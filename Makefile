@@ -27,7 +27,8 @@ dist: dist-js dist-proxy
 
 dist-proxy: $(NODE_TOOLS)
 	$(CROSS) tests/setup/wasm.sh weir-proxy proxy
-	mkdir -p dist && wasm-opt -O2 $(WASM)/proxy/weir_proxy.wasm -o dist/weir-proxy.wasm --strip-debug
+	mkdir -p dist && wasm-opt --remove-exports=proxy_on_done,proxy_on_log -O2 --strip-debug \
+	  $(WASM)/proxy/weir_proxy.wasm -o dist/weir-proxy.wasm
 	@bytes=$$(wc -c <dist/weir-proxy.wasm); echo "weir-proxy.wasm: $$bytes bytes, of 600000 allowed"; [ $$bytes -le 600000 ]
 
 # The examples and benchmarks find the package among the tools.

@@ -56,6 +56,8 @@ pub enum Kind {
     Growth = 9,
     /// Only in a shared store: the overrides that a limit has.
     Overrides = 10,
+    /// Only in a shared store: how often a breaker has stopped being healthy.
+    Alarm = 11,
 }
 
 /// The buffer is too small to save into.

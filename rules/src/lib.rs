@@ -80,14 +80,14 @@ pub type Engine = weir_core::Engine<Heap, Memory<Heap>>;
 pub struct Host {
     seed: u64,
     utc_offset: Option<Duration>,
-    lease: Option<Duration>,
+    slot_expiry: Option<Duration>,
     preallocates: bool,
 }
 
 impl Host {
     /// `seed` is for hashing keys and for jitter. Make it random, except in tests.
     pub const fn new(seed: u64) -> Self {
-        Self { seed, utc_offset: None, lease: None, preallocates: false }
+        Self { seed, utc_offset: None, slot_expiry: None, preallocates: false }
     }
 
     /// Allocates each table of keys whole when the rules are loaded, so that nothing allocates afterwards. A table with no
@@ -107,8 +107,8 @@ impl Host {
     /// this long, unless the host keeps them alive.
     #[doc(hidden)]
     #[must_use]
-    pub const fn leasing_for(self, lease: Duration) -> Self {
-        Self { lease: Some(lease), ..self }
+    pub const fn leasing_for(self, expiry: Duration) -> Self {
+        Self { slot_expiry: Some(expiry), ..self }
     }
 }
 

@@ -136,7 +136,7 @@ impl BulkheadSection {
             "max_wait",
             "max_wait needs a queue for calls to wait in, such as queue: 10",
         )?;
-        at.check(LimitRule::slots(calls, self.max_hold.or(host.lease)))
+        at.check(LimitRule::slots(calls, self.max_hold.or(host.slot_expiry)))
     }
 }
 
@@ -194,7 +194,7 @@ impl SystemSection {
             "max_hold needs max_concurrent",
         )?;
         let with_cap = |calls| -> Result<_, ConfigError> {
-            SystemRule::NONE.max_concurrent(calls, self.max_hold.or(host.lease))
+            SystemRule::NONE.max_concurrent(calls, self.max_hold.or(host.slot_expiry))
         };
         let mut rule = at.check(self.max_concurrent.map_or(Ok(SystemRule::NONE), with_cap))?;
         apply!(at, rule, self: max_rate, max_latency, step);

@@ -184,7 +184,7 @@ impl Circuit<'_> {
     }
 
     #[cold]
-    fn open(&mut self, at: Instant) {
+    pub(super) fn open(&mut self, at: Instant) {
         self.enter(OPEN);
         self.set_timer(at + self.rule.wait_after(self.head.failed_probings));
     }

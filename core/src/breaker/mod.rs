@@ -3,6 +3,7 @@
 pub(crate) mod circuit;
 pub(crate) mod convert;
 pub(crate) mod history;
+mod late;
 pub(crate) mod rule;
 
 use bytemuck::{bytes_of, must_cast_slice, must_cast_slice_mut};

@@ -24,7 +24,7 @@ pub struct BreakerRule {
     pub(super) size: u16,
     min_calls: u16,
     failure_count: u16,
-    consecutive_failures: u16,
+    pub(super) consecutive_failures: u16,
     pub(super) probes: u16,
 }
 
@@ -190,7 +190,7 @@ impl BreakerRule {
 
     /// Only a window with a failure or a slow call in it comes here.
     #[inline(never)]
-    fn rates_reached(&self, tally: Tally) -> bool {
+    pub(super) fn rates_reached(&self, tally: Tally) -> bool {
         let failure_rate = self.failure_share().unwrap_or(Share::NONE);
         failure_rate.is_reached(tally.failures, tally.calls)
             || self.slow_rate.is_reached(tally.slow, tally.calls)

@@ -3,6 +3,7 @@
 use heapless::Deque;
 
 use super::Counts;
+use super::breaker_cache::Watch;
 use super::cell::Layout;
 use super::cluster::{LeaseRequest, Link};
 use super::decide::Quota;
@@ -21,6 +22,7 @@ pub(super) struct Local {
     pub events: Deque<Event, 16>,
     pub lost_updates: u64,
     pub link: Link,
+    pub watch: Watch,
 }
 
 impl Local {

@@ -80,6 +80,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
                 lease: None,
             };
         };
+        self.note_call(now);
         let cx = &mut self.context(now, resource);
         let with_priority;
         let call = if call.priority.unwrap_or(cx.resource.priority) == call.get_priority() {

@@ -50,6 +50,8 @@ impl<L: Lists> Memory<L> {
 }
 
 impl<L: Lists> Store for Memory<L> {
+    const IS_SHARED: bool = false;
+
     fn place(&mut self, layout: &dyn Layout) -> Option<Address> {
         let (kind, cell) = layout.name();
         let (start, end) = (self.used, self.used.checked_add(layout.words().try_into().ok()?)?);

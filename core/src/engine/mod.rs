@@ -4,6 +4,7 @@
 //! - A step keeps its state in a [`cell`], and a [`store`] holds the cells.
 //! - [`decide`] takes a call through its steps. An admitted call has a [`claim`], which is the steps' receipts.
 
+mod breaker_cache;
 pub(crate) mod cas;
 pub(crate) mod cell;
 pub(crate) mod claim;
@@ -49,6 +50,7 @@ struct Counts {
     stats: Stats,
     /// Whether a full table has been reported under these rules.
     has_overflowed: bool,
+    breaker: breaker_cache::Entry,
 }
 
 impl<L: Lists, S: Store> Engine<L, S> {
@@ -63,6 +65,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
     /// Carries on the statistics and the events of the engine that this one replaces.
     #[doc(hidden)]
     pub fn take_over_from(&mut self, old: &mut Self) {
+        old.flush(old.latest);
         for (resource, counts) in self.plan.resources.iter().zip(self.counts.iter_mut()) {
             if let Some(stats) = old.stats(resource.id) {
                 counts.stats.clone_from(stats);

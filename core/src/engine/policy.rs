@@ -87,6 +87,7 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
 
     #[inline(always)]
     fn update(&mut self, now: Instant, claim: &mut Claim, update: Update) {
+        self.tick(now);
         let cx = &mut self.context(now, claim.resource).committing();
         claim.receipts.update(cx, update);
         if let Some(counts) = &mut cx.counts {

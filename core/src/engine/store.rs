@@ -89,6 +89,9 @@ impl<T> Edit<T> {
 
 /// Holds cells, and changes one at a time.
 pub trait Store {
+    /// Whether other engines use the same cells, which makes each visit dear.
+    const IS_SHARED: bool;
+
     /// Finds a place for a cell.
     fn place(&mut self, layout: &dyn Layout) -> Option<Address>;
 

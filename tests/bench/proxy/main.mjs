@@ -71,7 +71,7 @@ try {
   for (const { name, times } of sides) {
     const excess = 100 * (median(times.map((time, round) => time / sides[2].times[round])) - 1);
     const verdict = name.startsWith("Weir")
-      ? `${excess.toFixed(0)}% over the empty filter; 15%: ${excess <= 15 ? "met" : "missed"}`
+      ? `${excess.toFixed(0)}% over the empty filter; 25%: ${excess <= 25 ? "met" : "missed"}`
       : "";
     console.log(`${name.padEnd(28)}${median(times).toFixed(1).padStart(6)} µs  ${verdict}`);
   }

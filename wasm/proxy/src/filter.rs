@@ -8,10 +8,10 @@ use weir_core::{Call, Change, Duration, Instant, Policy, ResourceId};
 use weir_rules::http::Exchange;
 use weir_rules::{Heap, Host, RuleFile};
 
-use crate::fleet::{Fleet, News};
+use crate::active::Configuration;
+use crate::fleet::{Fleet, Received};
 use crate::loading::read_rules;
 use crate::metrics::Metrics;
-use crate::reign::Candidate;
 use crate::request::{Current, connection};
 use crate::shared::Shared;
 use crate::stream::{Step, Stream};
@@ -22,7 +22,7 @@ use crate::{Answer, Proxy};
 pub type Engine<P> = weir_core::Engine<Heap, CasStore<Shared<P>>>;
 
 /// How long a slot, or a place in a queue, outlives a worker's VM that has vanished.
-pub const LEASE: Duration = Duration::from_secs(9);
+pub const SLOT_EXPIRY: Duration = Duration::from_secs(9);
 const IDLE_TICK: Duration = Duration::from_millis(250);
 /// Envoy carries out a callback's replies one inside another, and about 300 overflow the VM's stack for good. So one
 /// callback wakes this many streams at most, and the next tick goes on from there.
@@ -33,11 +33,11 @@ pub struct Filter<P: Proxy> {
     proxy: P,
     shared: Shared<P>,
     rules: Arc<RuleFile>,
-    candidate: Candidate,
+    configuration: Configuration,
     /// Made for the first request, since rules that are only configured must leave no trace.
     engine: Option<Engine<P>>,
-    /// Whether these rules reigned when last we looked, and we have looked since the last tick.
-    is_sure_of_reign: bool,
+    /// Whether this configuration has been found active since the last tick.
+    is_active: bool,
     /// The Unix time at which the monotonic clock read zero. It is the same for every worker.
     clock_zero: Instant,
     /// What the clock last read. Each reading is a call to the host.
@@ -53,8 +53,8 @@ pub struct Filter<P: Proxy> {
 
 impl<P: Proxy> Filter<P> {
     /// Reads the plugin's configuration, or says what is wrong with it and where.
-    pub fn new(proxy: P, configuration: &[u8]) -> Result<Self, String> {
-        let rules = Arc::new(read_rules(&proxy, configuration, false)?);
+    pub fn new(proxy: P, text: &[u8]) -> Result<Self, String> {
+        let rules = Arc::new(read_rules(&proxy, text, false)?);
         let mut shared = Shared::new(proxy.clone(), &proxy.property(&["plugin_name"]).unwrap_or_default());
         // The first worker chooses these for all. Two proxies may be given one id, so a random ending tells them apart.
         let ours = [(proxy.unix_time() - proxy.monotonic_time()).as_micros(), proxy.random()];
@@ -70,8 +70,8 @@ impl<P: Proxy> Filter<P> {
         Ok(Self {
             fleet,
             warnings: Warnings::new(shared.clone()),
-            candidate: Candidate {
-                rules: identify(0, configuration),
+            configuration: Configuration {
+                rules: identify(0, text),
                 configured_at: clock_zero + proxy.monotonic_time(),
             },
             waiters: Waiters::new(shared.clone(), worker),
@@ -79,7 +79,7 @@ impl<P: Proxy> Filter<P> {
             shared,
             rules,
             engine: None,
-            is_sure_of_reign: false,
+            is_active: false,
             clock_zero,
             last_read: clock_zero,
             streams: HashMap::new(),
@@ -95,7 +95,7 @@ impl<P: Proxy> Filter<P> {
     }
 
     fn make_engine(&mut self) -> Option<Engine<P>> {
-        let host = Host::new(0).clock_zero_at(Duration::ZERO).leasing_for(LEASE);
+        let host = Host::new(0).clock_zero_at(Duration::ZERO).leasing_for(SLOT_EXPIRY);
         let mut shared = self.shared.clone();
         shared.may_keep_system_cell = !self.rules.protects_system();
         let store = CasStore::new(shared, self.proxy.random());
@@ -107,22 +107,23 @@ impl<P: Proxy> Filter<P> {
             self.metrics.add(engine.resource(name)?, name);
         }
         if let Some(fleet) = &self.fleet {
-            fleet.brief(&mut engine, self.last_read);
+            fleet.apply_to(&mut engine, self.last_read);
         }
         Some(engine)
     }
 
-    /// Rules that do not reign ask on every request, and those that do on one request in each tick.
-    fn seek_reign(&mut self, now: Instant) {
+    /// While another configuration is active, checks on each request whether this one should take over. While this one
+    /// is, checks on one request in each tick.
+    fn activate(&mut self, now: Instant) {
         if self.engine.is_none() {
             self.engine = self.make_engine();
         }
-        let reign = self.candidate.reign(&mut self.shared, now, connection(&self.proxy));
-        self.is_sure_of_reign = reign.is_some() && self.engine.is_some();
-        if let Some((reign, engine)) = reign.zip(self.engine.as_mut()) {
-            engine.activate(reign.generation, reign.since);
+        let active = self.configuration.activate(&mut self.shared, now, connection(&self.proxy));
+        self.is_active = active.is_some() && self.engine.is_some();
+        if let Some((active, engine)) = active.zip(self.engine.as_mut()) {
+            engine.activate(active.generation, active.since);
             if let Some(fleet) = &mut self.fleet {
-                fleet.follow_generation(engine, now, reign.generation);
+                fleet.follow_generation(engine, now, active.generation);
             }
         }
     }
@@ -130,8 +131,8 @@ impl<P: Proxy> Filter<P> {
     /// Takes a new request. Returns whether it may go on; if not, it has been answered or will be resumed.
     pub fn request(&mut self, id: u32, is_end: bool) -> bool {
         let now = self.now();
-        if !self.is_sure_of_reign {
-            self.seek_reign(now);
+        if !self.is_active {
+            self.activate(now);
         }
         let request = Current::new(&self.proxy, &self.warnings, self.rules.trusts_envoy());
         let position = self.rules.route(&request);
@@ -210,7 +211,7 @@ impl<P: Proxy> Filter<P> {
                 }
                 (Change::TableFull, resource) => {
                     let position = self.engine.as_ref().and_then(|engine| engine.position(resource));
-                    self.shared.warn_once(&self.rules.table_full_warning(position), self.candidate.rules);
+                    self.shared.warn_once(&self.rules.table_full_warning(position), self.configuration.rules);
                 }
                 _ => {}
             }
@@ -236,6 +237,7 @@ impl<P: Proxy> Filter<P> {
         let now = self.now();
         // Nothing asks for an earlier tick until this one is over.
         self.next_tick = Instant::ZERO;
+        self.engine.iter_mut().for_each(|engine| engine.tick(now));
         self.wake_streams(now);
         let unsent =
             self.fleet.as_mut().map(|fleet| fleet.send(&self.proxy, self.engine.as_mut(), &self.rules, now));
@@ -246,7 +248,7 @@ impl<P: Proxy> Filter<P> {
         if let Some(engine) = &mut self.engine {
             engine.store().values().forget_system_cell();
         }
-        (self.is_sure_of_reign, self.next_tick) = (false, Instant::MAX);
+        (self.is_active, self.next_tick) = (false, Instant::MAX);
         self.plan_tick(now);
     }
 
@@ -263,12 +265,12 @@ impl<P: Proxy> Filter<P> {
         let now = self.now();
         let Some(fleet) = &mut self.fleet else { return };
         match fleet.receive(&self.proxy, self.engine.as_mut(), now, call, answer) {
-            News::Nothing => {}
-            News::Wake(streams) => {
+            Received::Nothing => {}
+            Received::Wake(streams) => {
                 streams.into_iter().for_each(|id| self.waiters.wake(id.into()));
                 self.wake_streams(now);
             }
-            News::Rules(text, tag) => {
+            Received::Rules(text, tag) => {
                 let result = self.reload(&text, now);
                 if let Some(fleet) = &mut self.fleet {
                     fleet.tag = if result.is_ok() { tag } else { fleet.tag.take() };
@@ -282,13 +284,13 @@ impl<P: Proxy> Filter<P> {
 
     /// Changes to rules that were polled. Like any others, they take over with the first request that they serve.
     fn reload(&mut self, text: &[u8], now: Instant) -> Result<(), String> {
-        let candidate = Candidate { rules: identify(0, text), configured_at: now };
-        if candidate.rules == self.candidate.rules {
+        let configuration = Configuration { rules: identify(0, text), configured_at: now };
+        if configuration.rules == self.configuration.rules {
             return Ok(());
         }
         self.rules =
             Arc::new(read_rules(&self.proxy, text, self.fleet.as_ref().is_some_and(Fleet::has_server))?);
-        (self.candidate, self.is_sure_of_reign) = (candidate, false);
+        (self.configuration, self.is_active) = (configuration, false);
         if self.engine.is_some() {
             self.engine = self.make_engine();
         }
@@ -296,8 +298,13 @@ impl<P: Proxy> Filter<P> {
         Ok(())
     }
 
-    /// Gives the proxy the counts that it lacks. The tick does so too.
-    pub fn publish_metrics(&mut self) {
+    /// Hands over what only this worker knows, before its rules are taken out of service.
+    pub fn shut_down(&mut self) {
+        self.engine.iter_mut().for_each(|engine| engine.flush(self.last_read));
+        self.publish_metrics();
+    }
+
+    fn publish_metrics(&mut self) {
         if let Some(engine) = &mut self.engine {
             self.metrics.publish(&self.proxy, engine, self.last_read);
         }

@@ -4,6 +4,7 @@
 
 #![allow(missing_debug_implementations)]
 
+mod active;
 mod client;
 #[cfg(target_family = "wasm")]
 mod envoy;
@@ -12,7 +13,6 @@ mod fleet;
 mod loading;
 mod metrics;
 mod property;
-mod reign;
 mod request;
 mod response;
 mod shared;

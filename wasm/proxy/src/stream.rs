@@ -5,7 +5,7 @@ use weir_core::{Call, Duration, Guard, Instant, Outcome, Policy, Ticket};
 use weir_rules::http::{Ending, Exchange};
 
 use crate::client::ClientState;
-use crate::filter::{Engine, LEASE};
+use crate::filter::{Engine, SLOT_EXPIRY};
 use crate::fleet::Fleet;
 use crate::waiters::Waiters;
 use crate::{Map, Proxy, response};
@@ -92,8 +92,11 @@ impl Stream {
     fn plan_wake(&mut self, now: Instant) {
         let deadline = if let Stage::Calling(_, deadline) = self.stage { deadline } else { Instant::MAX };
         let renews = self.state.claim.has_slot();
-        self.due =
-            if renews { deadline.min(now + Duration::from_micros(LEASE.as_micros() / 3)) } else { deadline };
+        self.due = if renews {
+            deadline.min(now + Duration::from_micros(SLOT_EXPIRY.as_micros() / 3))
+        } else {
+            deadline
+        };
     }
 
     /// The upstream is not to blame for a slow client, so its time starts again with each part of the request.

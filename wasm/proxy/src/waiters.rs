@@ -7,7 +7,7 @@ use weir_core::internal::{
 };
 
 use crate::Proxy;
-use crate::filter::LEASE;
+use crate::filter::SLOT_EXPIRY;
 use crate::shared::Shared;
 
 /// Lines are spread over this many shared values. Each key has a line, so a value for each would have no bound.
@@ -74,7 +74,7 @@ impl<P: Proxy> Peers for Waiters<P> {
             first_cost,
             first_rank: rank.0,
             latest_arrival,
-            expires: now + LEASE,
+            expires: now + SLOT_EXPIRY,
             up_to: up_to.map(|backlog| [backlog.calls.into(), backlog.cost]),
         });
         self.shared.update_list(&shard(line), |records: &mut Vec<Record>| {

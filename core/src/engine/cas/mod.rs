@@ -145,6 +145,8 @@ fn read(stored: Option<&[u64]>) -> (Option<Header>, Bytes<'_>) {
 }
 
 impl<V: SharedValues> Store for CasStore<V> {
+    const IS_SHARED: bool = true;
+
     fn place(&mut self, layout: &dyn Layout) -> Option<Address> {
         Some(Address { seed: self.seed_for(layout), shards: layout.shards(), ..Address::default() })
     }

@@ -8,6 +8,7 @@ use crate::breaker::circuit::{Circuit, CircuitHead, Pass};
 use crate::breaker::convert::OldCircuit;
 use crate::breaker::history::AnyWindow;
 use crate::breaker::rule::BreakerRule;
+use crate::engine::breaker_cache::Entry;
 use crate::engine::cell::{CellRef, Header, Layout, split, split_slice, words_of};
 use crate::engine::context::Context;
 use crate::engine::limit::Limit;
@@ -16,7 +17,9 @@ use crate::engine::store::{Edit, Store};
 use crate::refusal::both;
 use crate::run::retry::{RetryRule, RetryState};
 use crate::saved::{Bytes, Handover, Kind};
-use crate::{BreakerState, Call, Change, Duration, Outcome, Refusal, Switch, Update, Verdict};
+use crate::{
+    BreakerState, Call, Change, Duration, Instant, Outcome, Priority, Refusal, Switch, Update, Verdict,
+};
 
 /// A resource's breaker and retries.
 pub struct BreakerStep {
@@ -44,6 +47,13 @@ pub(in crate::engine) struct BreakerCell<'a> {
     pub circuit: Circuit<'a>,
 }
 
+impl BreakerCell<'_> {
+    /// Whether it admits every call, and would decide no differently for hearing of successes late.
+    fn is_healthy(&mut self, now: Instant) -> bool {
+        self.switch.admits(Priority::Low) && self.retry.check(now).is_ok() && self.circuit.is_healthy()
+    }
+}
+
 impl BreakerStep {
     /// The step for the resource with this identity. Either rule may be `NONE`.
     pub const fn new(resource: u64, breaker: BreakerRule, retry: RetryRule) -> Self {
@@ -62,25 +72,32 @@ impl BreakerStep {
     /// Edits the cell at the present time, and reports the breaker's changes of state. They are taken from the cell
     /// inside the edit, so an edit that is repeated reports them once.
     #[inline(always)]
-    pub(in crate::engine) fn edit<L: Lists, T>(
+    pub(in crate::engine) fn edit<L: Lists, S: Store, T>(
         &self,
-        cx: &mut Context<'_, L, impl Store>,
+        cx: &mut Context<'_, L, S>,
         mut edit: impl FnMut(&mut BreakerCell<'_>) -> Edit<T>,
     ) -> Option<T> {
-        let now = cx.now;
-        let (result, mut transitions) = cx.update(
+        let (now, cached) = (cx.now, cx.cache_entry());
+        let (result, mut transitions, was_healthy, entry) = cx.update(
             self,
             #[inline(always)]
             |body| {
                 let mut cell = Self::view(body)?;
                 // A probe may expire.
                 let is_probing = cell.circuit.head.state() == BreakerState::HalfOpen;
+                let was_healthy = S::IS_SHARED && cell.is_healthy(now);
                 cell.circuit.advance(now);
+                let has_flushed = cached.is_some_and(|entry| entry.write_to(&mut cell.circuit));
                 let Edit { result, must_write } = edit(&mut cell);
                 let transitions = core::mem::take(&mut cell.circuit.head.unreported);
-                Some(Edit::write_if(must_write || is_probing, (result, transitions)))
+                let entry = (S::IS_SHARED && cell.is_healthy(now)).then(|| Entry::of(&cell.circuit, now));
+                let result = (result, transitions, was_healthy, entry.flatten());
+                Some(Edit::write_if(must_write || is_probing || has_flushed, result))
             },
         )?;
+        if S::IS_SHARED {
+            cx.update_cache(was_healthy, entry);
+        }
         while let Some(state) = transitions.poll() {
             cx.local.push_event(Change::Breaker(state), Some(cx.resource.id));
         }
@@ -113,7 +130,8 @@ impl BreakerStep {
         outcome: Outcome,
         latency: Duration,
     ) {
-        if self.breaker.is_set() {
+        let is_plain_success = outcome == Outcome::Success && latency <= self.breaker.slow_after();
+        if self.breaker.is_set() && !(is_plain_success && cx.hold_success(pass)) {
             self.edit(cx, |cell| Edit::write(cell.circuit.record::<AnyWindow>(pass, outcome, latency)));
         }
     }
@@ -142,6 +160,10 @@ impl<L: Lists> Protocol<L> for BreakerStep {
         call: &Call<'_>,
         pass: &mut Option<Pass>,
     ) -> Verdict {
+        *pass = cx.cached_pass();
+        if pass.is_some() {
+            return Ok(Duration::ZERO);
+        }
         let (now, priority) = (cx.now, call.get_priority());
         let answer = self.edit(cx, |cell| {
             let verdict =

@@ -19,7 +19,7 @@ const POLL_TIMEOUT: Duration = Duration::from_secs(5);
 const LEASE_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// A request for a lease, and the streams that wait for it.
-struct Trip {
+struct Fetch {
     key: String,
     ask: Ask,
     ticket: LeaseTicket,
@@ -38,7 +38,7 @@ struct Poll {
 }
 
 /// What an answer leaves for the filter to do.
-pub enum News {
+pub enum Received {
     Nothing,
     Wake(Vec<u32>),
     Rules(Vec<u8>, Option<String>),
@@ -50,7 +50,7 @@ pub struct Fleet {
     timeout: Duration,
     /// The start of each report: the node's name, and which of its workers this is.
     heading: String,
-    trips: Vec<Trip>,
+    fetches: Vec<Fetch>,
     report: Poll,
     rules: Poll,
     /// The ETag of the rules in force.
@@ -82,7 +82,7 @@ impl Fleet {
             rules_source,
             timeout: section.timeout.unwrap_or(LEASE_TIMEOUT),
             heading: format!(r#""node":{},"worker":{worker}"#, quoted(node)),
-            trips: Vec::new(),
+            fetches: Vec::new(),
             report: Poll::default(),
             rules: Poll::default(),
             tag: None,
@@ -107,10 +107,10 @@ impl Fleet {
     }
 
     pub fn is_fetching_for(&self, stream: u32) -> bool {
-        self.trips.iter().any(|trip| trip.streams.contains(&stream))
+        self.fetches.iter().any(|fetch| fetch.streams.contains(&stream))
     }
 
-    /// Has a stream wait on a trip that has tokens to spare for it, or else on a new one.
+    /// Has a stream wait on a fetch that has tokens to spare for it, or else on a new one.
     pub fn want(
         &mut self,
         stream: u32,
@@ -118,11 +118,11 @@ impl Fleet {
         cost: u32,
         ask: impl FnOnce() -> Option<(Ask, LeaseTicket)>,
     ) {
-        if let Some(trip) = self.trips.iter_mut().rfind(|trip| trip.key == key && trip.spare >= cost) {
-            trip.spare -= cost;
-            trip.streams.push(stream);
+        if let Some(fetch) = self.fetches.iter_mut().rfind(|fetch| fetch.key == key && fetch.spare >= cost) {
+            fetch.spare -= cost;
+            fetch.streams.push(stream);
         } else if let Some((ask, ticket)) = ask() {
-            self.trips.push(Trip {
+            self.fetches.push(Fetch {
                 key,
                 ask,
                 ticket,
@@ -137,7 +137,7 @@ impl Fleet {
     pub fn due(&self) -> Instant {
         let polls = [(&self.report, &self.server), (&self.rules, &self.rules_source)];
         let waiting = polls.into_iter().filter(|(poll, endpoint)| poll.call.is_none() && endpoint.is_some());
-        let has_unsent = self.trips.last().is_some_and(|trip| trip.call.is_none());
+        let has_unsent = self.fetches.last().is_some_and(|fetch| fetch.call.is_none());
         if has_unsent {
             Instant::ZERO
         } else {
@@ -145,7 +145,7 @@ impl Fleet {
         }
     }
 
-    /// Makes the calls that are due. Returns the streams whose trips could not even begin.
+    /// Makes the calls that are due. Returns the streams whose fetches could not even begin.
     pub fn send<P: Proxy>(
         &mut self,
         proxy: &P,
@@ -172,14 +172,14 @@ impl Fleet {
                 Poll { call: server.post(proxy, "/v1/report", &body, POLL_TIMEOUT), due: now + POLL };
         }
 
-        for trip in self.trips.iter_mut().filter(|trip| trip.call.is_none()) {
-            let body = format!(r#"{{"key":"{}","ask":{:?}}}"#, trip.key, trip.ask.arguments());
-            trip.call = server.post(proxy, "/v1/lease", &body, self.timeout);
+        for fetch in self.fetches.iter_mut().filter(|fetch| fetch.call.is_none()) {
+            let body = format!(r#"{{"key":"{}","ask":{:?}}}"#, fetch.key, fetch.ask.arguments());
+            fetch.call = server.post(proxy, "/v1/lease", &body, self.timeout);
         }
         let mut streams = Vec::new();
-        for trip in self.trips.extract_if(.., |trip| trip.call.is_none()) {
-            engine.iter_mut().for_each(|engine| engine.receive_lease(now, trip.ticket, None));
-            streams.extend(trip.streams);
+        for fetch in self.fetches.extract_if(.., |fetch| fetch.call.is_none()) {
+            engine.iter_mut().for_each(|engine| engine.receive_lease(now, fetch.ticket, None));
+            streams.extend(fetch.streams);
         }
         if !streams.is_empty() {
             self.note(proxy, "store", Err(NO_CLUSTER.into()));
@@ -194,7 +194,7 @@ impl Fleet {
         now: Instant,
         call: u32,
         answer: Answer,
-    ) -> News {
+    ) -> Received {
         let result = match answer.status {
             Some(200..300 | 304) => Ok(()),
             Some(status) => Err(format!("the answer was {status}")),
@@ -202,10 +202,10 @@ impl Fleet {
         };
         if self.rules.call.take_if(|own| *own == call).is_some() {
             if result.is_ok() && answer.status != Some(304) {
-                return News::Rules(answer.body, answer.tag);
+                return Received::Rules(answer.body, answer.tag);
             }
             self.note(proxy, "rules", result);
-            return News::Nothing;
+            return Received::Nothing;
         }
 
         let body: Value =
@@ -216,33 +216,33 @@ impl Fleet {
                 let has_moved = body["switches"] != self.switches;
                 (self.nodes, self.switches) = (nodes as u32, body["switches"].clone());
                 match engine {
-                    Some(engine) if has_moved => self.brief(engine, now),
+                    Some(engine) if has_moved => self.apply_to(engine, now),
                     Some(engine) => engine.join(self.nodes),
                     None => {}
                 }
             }
-            return News::Nothing;
+            return Received::Nothing;
         }
 
-        let Some(trip) = self.trips.extract_if(.., |trip| trip.call == Some(call)).next() else {
-            return News::Nothing;
+        let Some(fetch) = self.fetches.extract_if(.., |fetch| fetch.call == Some(call)).next() else {
+            return Received::Nothing;
         };
         self.note(proxy, "store", result);
         if let Some(engine) = engine {
-            engine.receive_lease(now, trip.ticket, grant(&body));
+            engine.receive_lease(now, fetch.ticket, grant(&body));
         }
-        News::Wake(trip.streams)
+        Received::Wake(fetch.streams)
     }
 
     /// Applies the switches again when new rules take effect, since only then does a breaker that they add exist.
     pub fn follow_generation<P: Proxy>(&mut self, engine: &mut Engine<P>, now: Instant, generation: u64) {
         if std::mem::replace(&mut self.generation, generation) != generation {
-            self.brief(engine, now);
+            self.apply_to(engine, now);
         }
     }
 
     /// Tells an engine the number of nodes, and the console's switches.
-    pub fn brief<P: Proxy>(&self, engine: &mut Engine<P>, now: Instant) {
+    pub fn apply_to<P: Proxy>(&self, engine: &mut Engine<P>, now: Instant) {
         if self.has_server() {
             engine.join(self.nodes);
         }

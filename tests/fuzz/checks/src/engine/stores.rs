@@ -13,9 +13,6 @@ pub type Owned = Memory<Heap>;
 pub type Shared = CasStore<MockValues>;
 
 pub trait Kind: Store + Sized {
-    /// A shared store cannot be saved, and never deletes a cell.
-    const IS_SHARED: bool;
-
     fn start(rules: &RuleFile) -> Engine<Heap, Self>;
 
     fn reload(engine: &mut Engine<Heap, Self>, rules: &RuleFile, now: Instant, generation: u64);
@@ -25,8 +22,6 @@ pub trait Kind: Store + Sized {
 }
 
 impl Kind for Owned {
-    const IS_SHARED: bool = false;
-
     fn start(rules: &RuleFile) -> Engine<Heap, Self> {
         rules.engine(HOST)
     }
@@ -45,8 +40,6 @@ impl Kind for Owned {
 }
 
 impl Kind for Shared {
-    const IS_SHARED: bool = true;
-
     fn start(rules: &RuleFile) -> Engine<Heap, Self> {
         Engine::new(rules.plan(HOST), CasStore::new(MockValues::default(), 7)).unwrap()
     }

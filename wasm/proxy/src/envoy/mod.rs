@@ -1,4 +1,9 @@
 //! The filter in a real proxy, through the proxy-wasm SDK.
+//!
+//! Each callback costs the proxy an entry into the VM, even an empty one. So the build removes the SDK's `proxy_on_done`
+//! and `proxy_on_log`, and a context tidies up when it is dropped, which is in `proxy_on_delete`.
+
+mod headers;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -6,7 +11,7 @@ use std::time::UNIX_EPOCH;
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
-use proxy_wasm::types::{Action, ContextType, LogLevel, MapType, MetricType};
+use proxy_wasm::types::{Action, ContextType, LogLevel, MetricType};
 use weir_core::Duration;
 use weir_rules::MAX_FILE_BYTES;
 use weir_rules::http::Reply;
@@ -33,22 +38,6 @@ unsafe extern "C" {
         headers_length: usize,
         grpc_status: i32,
     ) -> u32;
-}
-
-/// In proxy-wasm's form: their count, then each one's two lengths, then each one's name and value, ended by zeros.
-fn serialized(headers: &[(String, String)]) -> Vec<u8> {
-    let texts = || headers.iter().flat_map(|(name, value)| [name, value]);
-    let numbers = [headers.len()].into_iter().chain(texts().map(String::len));
-    let numbers = numbers.flat_map(|number| (number as u32).to_le_bytes());
-    numbers.chain(texts().flat_map(|text| text.bytes().chain([0]))).collect()
-}
-
-const fn map_type(map: Map) -> MapType {
-    match map {
-        Map::Request => MapType::HttpRequestHeaders,
-        Map::Response => MapType::HttpResponseHeaders,
-        Map::Trailers => MapType::HttpResponseTrailers,
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -99,16 +88,15 @@ impl Proxy for Envoy {
     }
 
     fn header(&self, map: Map, name: &str) -> Option<Vec<u8>> {
-        hostcalls::get_map_value_bytes(map_type(map), name).ok()?
+        headers::lines(map, name, |lines| lines.next().map(Vec::from))
     }
 
     fn header_lines(&self, map: Map, name: &str) -> Vec<Vec<u8>> {
-        let all = hostcalls::get_map_bytes(map_type(map)).unwrap_or_default();
-        all.into_iter().filter(|(known, _)| known == name).map(|(_, value)| value).collect()
+        headers::lines(map, name, |lines| lines.map(Vec::from).collect())
     }
 
     fn set_header(&self, name: &str, value: &str) {
-        _ = hostcalls::set_map_value(MapType::HttpResponseHeaders, name, Some(value));
+        headers::set(name, value);
     }
 
     fn property(&self, path: &[&str]) -> Option<Vec<u8>> {
@@ -124,7 +112,7 @@ impl Proxy for Envoy {
             return;
         }
         let (details, body, headers) =
-            (format!("weir_{}", reply.reason), &reply.body, serialized(&reply.headers));
+            (format!("weir_{}", reply.reason), &reply.body, headers::serialized(&reply.headers));
         // SAFETY: each pointer comes with the length of its buffer, which the host copies before it returns.
         unsafe {
             proxy_send_local_response(
@@ -180,10 +168,11 @@ impl Context for Root {
             filter.borrow_mut().answer(call, answer);
         }
     }
+}
 
-    fn on_done(&mut self) -> bool {
-        self.0.iter().for_each(|filter| filter.borrow_mut().publish_metrics());
-        true
+impl Drop for Root {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|filter| filter.borrow_mut().shut_down());
     }
 }
 
@@ -215,16 +204,17 @@ const fn action(may_go_on: bool) -> Action {
     if may_go_on { Action::Continue } else { Action::Pause }
 }
 
-impl Context for Http {
-    fn on_done(&mut self) -> bool {
+impl Context for Http {}
+
+impl Drop for Http {
+    fn drop(&mut self) {
         self.0.borrow_mut().close(self.1);
-        true
     }
 }
 
 impl HttpContext for Http {
     fn on_http_request_headers(&mut self, _: usize, is_end: bool) -> Action {
-        action(self.0.borrow_mut().request(self.1, is_end))
+        action(headers::during(Map::Request, || self.0.borrow_mut().request(self.1, is_end)))
     }
 
     fn on_http_request_body(&mut self, _: usize, is_end: bool) -> Action {
@@ -237,7 +227,7 @@ impl HttpContext for Http {
     }
 
     fn on_http_response_headers(&mut self, _: usize, is_end: bool) -> Action {
-        action(self.0.borrow_mut().response_headers(self.1, is_end))
+        action(headers::during(Map::Response, || self.0.borrow_mut().response_headers(self.1, is_end)))
     }
 
     fn on_http_response_body(&mut self, _: usize, is_end: bool) -> Action {
