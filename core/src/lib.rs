@@ -22,7 +22,7 @@
 //! | limit a rate | [`TokenBucket`], [`LeakyBucket`], [`WarmUp`], [`FixedWindow`], [`SlidingWindow`], [`SlidingLog`], [`PacedQueue`] |
 //! | limit each caller | [`Keyed`], [`Overrides`] |
 //! | stop calling what fails | [`CountBreaker`], [`TimeBreaker`] |
-//! | bound the calls in flight | [`Bulkhead`], [`ExpiringBulkhead`], [`Pool`], [`Queued`] |
+//! | bound the calls in flight | [`Bulkhead`], [`AdaptiveBulkhead`], [`ExpiringBulkhead`], [`Pool`], [`Queued`] |
 //! | time out, retry and fall back | [`Timeout`], [`Retry`], [`LastGood`] |
 //! | do less under pressure | [`SystemProtection`], [`Switch`], [`AccessList`], [`DryRun`] |
 //! | see what happens | [`Measured`], [`Listener`] |
@@ -73,7 +73,7 @@ mod wait;
 mod word;
 
 pub use crate::breaker::{Breaker, BreakerState, CountBreaker, Force, TimeBreaker};
-pub use crate::bulkhead::{Bulkhead, pool::Lender, pool::Pool, queued::Queued};
+pub use crate::bulkhead::{Bulkhead, adaptive::AdaptiveBulkhead, pool::Lender, pool::Pool, queued::Queued};
 pub use crate::call::{Call, Key, NamedKey, Priority, ResourceId};
 pub use crate::clock::{Clock, ConstClock, CounterClock, ManualClock, Sleep, TickCounter};
 pub use crate::degrade::system::{Gauge, SystemProtection};
@@ -106,6 +106,7 @@ pub use crate::{clock::StdClock, keyed::HeapKeyed, shared::blocking::Threaded};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::breaker::rule::BreakerRule;
+    pub use crate::bulkhead::estimator::AdaptiveRule;
     pub use crate::cluster::{Ask, Grant, LEASE_SCRIPT, NODES_SCRIPT, StoreKey, WhenDown, ledger::Ledger};
     pub use crate::degrade::pressure::SystemRule;
     pub use crate::engine::cluster::LeaseTicket;

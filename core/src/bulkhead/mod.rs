@@ -1,5 +1,7 @@
 //! Bulkheads: a bound on the calls in flight, so that one slow dependency cannot take every worker.
 
+pub(crate) mod adaptive;
+pub(crate) mod estimator;
 pub(crate) mod pool;
 pub(crate) mod queued;
 

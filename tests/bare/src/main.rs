@@ -190,6 +190,7 @@ extern "C" fn _start() {
     decide_and_persist::<Overrides<Keyed<TokenBucket, 8>, TokenBucket, 2>>();
     decide_and_persist::<Measured<Queued<(Pool<u32, 2>, CountBreaker<20, 2>, Bulkhead, Retry, Timeout), 4>>>(
     );
+    decide_and_persist::<Queued<AdaptiveBulkhead, 4>>();
     decide_and_persist::<(AccessList, Switch, SystemProtection<2>, DryRun<TimeBreaker>)>();
     decide_and_persist::<Engine<Borrowed, Memory<Borrowed>>>();
     decide::<Engine<Borrowed, Swapped<Borrowed>>>();
@@ -197,6 +198,8 @@ extern "C" fn _start() {
     _ = black_box(any::<&AtomicTokenBucket>().try_acquire(any(), any()));
     _ = black_box(any::<&Shared<Pool<u32, 2>, &ManualClock>>().try_loan().map(|loan| *loan));
     any::<&mut TimeBreaker>().reconfigure(any(), any());
+    any::<&mut AdaptiveBulkhead>().reconfigure(any());
+    black_box(any::<&AdaptiveBulkhead>().limit());
     any::<&mut SystemProtection<2>>().set_gauge(any(), any(), any());
 
     let queue: &mut PacedQueue<u32, 4> = any();
