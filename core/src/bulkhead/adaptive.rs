@@ -9,9 +9,15 @@ use crate::{
 /// A bulkhead whose limit follows what the service behind it can take, judged by latency and timeouts.
 ///
 /// The *baseline* is the service's mean latency when nothing queues. While the limit is in use, it moves to where
-/// latency is about one and a half times the baseline: every worker is busy, and the queue is short. Now and then
-/// under overload the limit halves for a moment, to measure the baseline afresh. Under light load it stays well
-/// above the calls in flight. It starts at 16, or the nearest that the settings allow.
+/// latency is about 1.35 times the baseline: every worker is busy, and the queue is short. Now and then under
+/// overload the limit halves for a hundred calls or a few latencies, to measure the baseline afresh. Under light
+/// load it keeps to at least twice the calls in flight. It starts at 16, or the nearest that the settings allow,
+/// and climbs only as calls end, so a large service refuses some calls in its first seconds.
+///
+/// A [failure](crate::Outcome::Failure) counts as time spent for nothing, unless it took under half the baseline. So
+/// does a [cancelled](crate::Outcome::Cancelled) call that ran for twice the baseline. While three in four of the
+/// calls that count end in these ways, the limit keeps halving. Nothing is learnt from a call until it ends, so
+/// give calls a [`Timeout`](crate::Timeout). What it has learnt is not saved by [`Persist`].
 ///
 /// [`Low`](crate::Priority::Low) calls may fill three quarters of the limit, so they are shed first.
 /// [`Critical`](crate::Priority::Critical) calls may pass it by a quarter, but never pass `max_concurrent`.

@@ -24,19 +24,22 @@ const TARGET_PERCENT: u32 = 135;
 
 /// The fewest calls in a window. Service times vary about as much as their mean, so this mean is good to an eighth.
 const WINDOW_CALLS: u32 = 64;
-/// The fewest calls in a probe's window. It is shorter, since workers idle during it.
-const PROBE_CALLS: u32 = 48;
+/// The fewest calls in a probe that confirms the baseline. Workers idle during a probe, so it is kept short.
+const SHORT_PROBE_CALLS: u32 = 48;
+/// The fewest calls in a probe that disagrees with the baseline, since a wrong baseline lasts until the next probe.
+const LONG_PROBE_CALLS: u32 = 96;
+/// A probe confirms a baseline that is within this ratio of its latency. That is the usual error of a short probe.
+const AGREEMENT_PERCENT: u32 = 115;
 /// The fewest calls in a window that is thrown away while the calls in flight settle.
 const SETTLING_CALLS: u32 = 8;
 /// A running average weighs as much as this many calls, so a large window moves it further than a small one.
 const SMOOTHING_CALLS: u32 = 64;
 
-/// The most windows between probes under overload. This keeps their cost to a few percent of the throughput.
-const WINDOWS_PER_PROBE: u16 = 32;
+/// A routine probe follows this many windows that were slower than the target. Under overload that is every other
+/// window, and probes cost a few percent of the throughput. A service that copes is seldom probed.
+const SLOW_WINDOWS_PER_PROBE: u16 = 16;
 /// A baseline or an estimate that changes by more than this ratio shows a real change in the service, not chance.
 const CHANGE_PERCENT: u32 = 135;
-/// A window this far under the baseline shows that the baseline is too high, even if calls queued.
-const FASTER_PERCENT: u32 = 70;
 
 /// With less of the limit in use than this, load is light, and latency says nothing about the limit. It is under
 /// the three quarters that calls of low priority can fill.
@@ -102,6 +105,9 @@ impl AdaptiveRule {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
 struct Window {
+    /// How long all the calls held their slots, including those that say nothing about the service.
+    slot_time: u64,
+    /// The sum of the latencies of the calls that are counted in `calls`.
     total_latency: u64,
     /// How long the window has been open, without the time when the service was idle.
     elapsed: u32,
@@ -110,11 +116,15 @@ struct Window {
 }
 
 impl Window {
-    const EMPTY: Self = Self { total_latency: 0, elapsed: 0, calls: 0, successes: 0 };
+    const EMPTY: Self = Self { slot_time: 0, total_latency: 0, elapsed: 0, calls: 0, successes: 0 };
 
-    fn add(&mut self, elapsed: u32, latency: u32, is_success: bool) {
-        self.total_latency = self.total_latency.saturating_add(latency.into());
+    fn add_time(&mut self, elapsed: u32, slot_time: u32) {
         self.elapsed = self.elapsed.saturating_add(elapsed);
+        self.slot_time = self.slot_time.saturating_add(slot_time.into());
+    }
+
+    fn add_sample(&mut self, latency: u32, is_success: bool) {
+        self.total_latency = self.total_latency.saturating_add(latency.into());
         self.calls = self.calls.saturating_add(1);
         self.successes = self.successes.saturating_add(is_success.into());
     }
@@ -133,7 +143,7 @@ impl Window {
 
     /// The mean number of calls in flight, by Little's law, in units of [`ONE_CALL`].
     fn in_flight(&self) -> u32 {
-        clamp_u32(div_floor(saturating_mul(self.total_latency, ONE_CALL), self.elapsed.into()))
+        clamp_u32(div_floor(saturating_mul(self.slot_time, ONE_CALL), self.elapsed.into()))
     }
 
     /// Moves a running average towards a value that this window measured.
@@ -171,7 +181,8 @@ pub(crate) struct Estimator {
     /// The estimate that the latest probe tested. Zero before the first.
     probed_estimate: u32,
     phase: u16,
-    windows_since_probe: u16,
+    /// How many windows since the latest probe were slower than the target.
+    slow_windows: u16,
 }
 
 impl Estimator {
@@ -183,7 +194,7 @@ impl Estimator {
         estimate: 0,
         probed_estimate: 0,
         phase: phase::STARTING,
-        windows_since_probe: 0,
+        slow_windows: 0,
     };
 
     /// The present limit for calls of normal priority. It is always within the rule's bounds.
@@ -207,18 +218,22 @@ impl Estimator {
     /// Learns from a call that ended at `now`, after running for `latency`.
     pub fn record(&mut self, rule: &AdaptiveRule, now: Instant, outcome: Outcome, latency: Duration) {
         let latency = clamp_u32(latency.as_micros()).clamp(1, MAX_LATENCY);
-        if !self.shows_load(outcome, latency) {
-            return;
-        }
         // A gap that is longer than this call and than a usual one was mostly idle time.
         let gap = clamp_u32((now - self.last_end).as_micros()).min(latency.max(self.baseline));
         // Ends that are reported a little out of order count no time twice. A clock that was set back is followed.
         self.last_end = self.last_end.max(now).min(now + Duration::from_micros(latency.into()));
-        self.window.add(gap, latency, outcome == Outcome::Success);
+        self.window.add_time(gap, latency);
+        if !self.shows_load(outcome, latency) {
+            return;
+        }
+        self.window.add_sample(latency, outcome == Outcome::Success);
 
         let min_calls = match self.phase {
             phase::STARTING | phase::DRAINING => SETTLING_CALLS,
-            phase::PROBING => PROBE_CALLS,
+            phase::PROBING if differ(self.window.latency(), self.baseline, AGREEMENT_PERCENT) => {
+                LONG_PROBE_CALLS
+            }
+            phase::PROBING => SHORT_PROBE_CALLS,
             _ => WINDOW_CALLS,
         };
         if self.window.is_complete(min_calls) {
@@ -263,11 +278,7 @@ impl Estimator {
         if self.baseline == 0 {
             self.baseline = latency;
         }
-        // The baseline must not learn from calls that queued, or it would creep up under overload. With under half
-        // of the limit in use, a probe would see the same latency.
-        if in_flight < old / 2 || latency < percent(self.baseline, FASTER_PERCENT) {
-            self.baseline = window.smooth(self.baseline, latency);
-        }
+        self.learn_baseline_if_unloaded(window);
         if in_flight < percent(old, LIGHT_LOAD_PERCENT) {
             let busy_workers = scale(in_flight, self.baseline.min(latency), latency);
             let with_room = busy_workers.saturating_mul(2).saturating_add(SPARE_CALLS * ONE_CALL);
@@ -282,26 +293,38 @@ impl Estimator {
 
         // An estimate that has moved far may mean a change of capacity or of baseline. Only a probe can tell which.
         // It waits for a climb to end, since it would refuse calls that the service has room for.
-        self.windows_since_probe = self.windows_since_probe.saturating_add(1);
-        let is_probe_due =
-            self.windows_since_probe >= WINDOWS_PER_PROBE || has_changed(self.probed_estimate, self.estimate);
-        if is_probe_due && self.estimate <= old {
+        let has_moved = differ(self.probed_estimate, self.estimate, CHANGE_PERCENT) && self.estimate <= old;
+        self.slow_windows = self.slow_windows.saturating_add((wanted <= old).into());
+        if has_moved || self.slow_windows >= SLOW_WINDOWS_PER_PROBE {
             self.phase = phase::DRAINING;
+        }
+    }
+
+    /// With under half of the limit in use, a probe would see the same latency, so the window serves as one. The
+    /// baseline learns from no other, or it would creep up under overload.
+    fn learn_baseline_if_unloaded(&mut self, window: &Window) {
+        let latency = window.latency();
+        // Judge a fast window as if it had the usual latency. Otherwise mostly lucky ones would pass.
+        let usual_in_flight = scale(window.in_flight(), self.baseline.max(latency), latency);
+        if usual_in_flight < self.estimate / 2 {
+            // A service that has just hung also looks unloaded, since its calls have not ended. So rise slowly.
+            let latency = latency.min(percent(self.baseline, CHANGE_PERCENT));
+            self.baseline = window.smooth(self.baseline, latency);
         }
     }
 
     fn end_probe(&mut self, rule: &AdaptiveRule, window: &Window) {
         let (old_baseline, old_estimate, latency) = (self.baseline, self.estimate, window.latency());
-        self.baseline =
-            if has_changed(old_baseline, latency) { latency } else { window.smooth(old_baseline, latency) };
-        // The estimate was in proportion to the old baseline.
+        let has_changed = differ(old_baseline, latency, CHANGE_PERCENT);
+        self.baseline = if has_changed { latency } else { window.smooth(old_baseline, latency) };
+        // The estimate was in proportion to the old baseline. As in any window, it can at most double.
         let rescaled = scale(old_estimate, self.baseline, old_baseline);
-        self.estimate = rule.clamp_fine(rescaled.min(old_estimate.saturating_mul(4)));
+        self.estimate = rule.clamp_fine(rescaled.min(old_estimate.saturating_mul(2)));
         // If the baseline fell far, calls may have queued even during the probe. Remembering the higher estimate
         // makes another probe due.
         self.probed_estimate = old_estimate.max(self.estimate);
         self.phase = phase::TRACKING;
-        self.windows_since_probe = 0;
+        self.slow_windows = 0;
     }
 }
 
@@ -314,6 +337,48 @@ fn percent(value: u32, percent: u32) -> u32 {
     scale(value, percent, 100)
 }
 
-fn has_changed(old: u32, new: u32) -> bool {
-    old.max(new) > percent(old.min(new), CHANGE_PERCENT)
+/// Whether the larger is more than `ratio_percent` of the smaller.
+fn differ(a: u32, b: u32, ratio_percent: u32) -> bool {
+    a.max(b) > percent(a.min(b), ratio_percent)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Any magnitude, and often an extreme.
+    fn any_number(rng: &mut fastrand::Rng) -> u64 {
+        let shifted = rng.u64(..) >> rng.u32(..64);
+        [0, u64::MAX, shifted, shifted][rng.usize(..4)]
+    }
+
+    #[test]
+    fn zeroed_memory_is_a_new_estimator() {
+        assert_eq!(Estimator::zeroed(), Estimator::NEW);
+    }
+
+    #[test]
+    fn any_state_and_any_input_give_ordered_limits_within_the_bounds() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..2_000 {
+            let max = (any_number(&mut rng) as u16).max(1).into();
+            let rule = AdaptiveRule::new(rng.u32(1..=max), max).unwrap();
+            let mut estimator = Estimator::NEW;
+            bytemuck::bytes_of_mut(&mut estimator).chunks_mut(2).for_each(|pair| {
+                pair.copy_from_slice(&(any_number(&mut rng) as u16).to_le_bytes());
+            });
+            // Random bytes would seldom name a probe's phases.
+            estimator.phase %= 5;
+            for _ in 0..200 {
+                let outcome = [Outcome::Success, Outcome::Failure, Outcome::Cancelled, Outcome::Ignored];
+                let now = Instant::from_micros(any_number(&mut rng));
+                let latency = Duration::from_micros(any_number(&mut rng));
+                estimator.record(&rule, now, outcome[rng.usize(..4)], latency);
+                let [low, normal, critical] = [Priority::Low, Priority::Normal, Priority::Critical]
+                    .map(|priority| estimator.limit_for(&rule, priority));
+                assert!([1, low, normal, critical, max].is_sorted(), "{estimator:?}");
+                assert!(normal >= rule.min_concurrent(), "{estimator:?}");
+            }
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! Each policy's promises, told as timelines. Times are in milliseconds.
 
+mod adaptive;
 mod breaker;
 mod bulkhead;
 mod degrade;
