@@ -11,11 +11,13 @@ use crate::{Call, Duration, Instant, Policy, Reason, Refusal, Update, Verdict};
 /// again when it is first. Calls join through the methods of a shared guard that wait, such as `Threaded::acquire`.
 ///
 /// ```
+/// # #[cfg(feature = "std")] {
 /// use weir_core::{Bulkhead, Call, Duration, Queued, Reason, Threaded};
 ///
 /// let guard = Threaded::new(Queued::<_, 4>::new(Bulkhead::new(1)).max_wait(Duration::from_millis(10)));
 /// let first = guard.acquire(Call::new())?;
 /// assert_eq!(guard.acquire(Call::new()).unwrap_err().reason(), Reason::QueueTimeout);
+/// # }
 /// # Ok::<(), weir_core::Refusal>(())
 /// ```
 #[derive(Clone, Debug)]
