@@ -11,8 +11,10 @@ const SEV: u16 = 0xbf40;
 const YIELD: u16 = 0xbf10;
 const MASK_INTERRUPTS: u16 = 0xb672;
 const UNMASK_INTERRUPTS: u16 = 0xb662;
-/// `msr`, from any register. No probe nests critical sections, so it unmasks.
-const RESTORE_MASK: u16 = 0xf380;
+/// The first half of `msr`, from any register.
+const MSR: u16 = 0xf380;
+/// Its second half, when it restores the interrupt mask. No probe nests critical sections, so that unmasks.
+const TO_PRIMASK: u16 = 0x8810;
 
 /// Sizes are in bytes, and the rest in instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
@@ -90,7 +92,8 @@ pub fn measure(chip: Chip, elf: &Path) -> Cost {
             },
             YIELD => admitted.extend(refused.pop()),
             MASK_INTERRUPTS => _ = masked_at.get_or_insert(count),
-            UNMASK_INTERRUPTS | RESTORE_MASK..0xf390 => {
+            MSR..0xf390 if opcode(address + 2) != TO_PRIMASK => {}
+            UNMASK_INTERRUPTS | MSR..0xf390 => {
                 section = section.max(count - masked_at.take().unwrap_or(count))
             }
             _ => {}
