@@ -5,11 +5,12 @@
 //! line to f times that. While idle, the store refills in W.
 //!
 //! The level is the backlog. `extra` is the *warmth*: the units taken from the store, so zero is cold.
+//! W is the rule's `extent`, which is a multiple of 2(f + 1) and at most 2^62, and f is its `size`.
 
 use super::meter::{Algorithm, Demand, Meter};
 use super::{Delaying, LimitRule, Limiter};
 use crate::error::or_panic;
-use crate::math::{div_floor, scale_floor};
+use crate::math::{div_small, fraction_of, mul_small, saturating_add, saturating_sub};
 use crate::{Duration, Rate, Verdict};
 
 /// A pacer that starts slow, reaches its full rate as it is used, and cools again while idle.
@@ -37,28 +38,42 @@ impl WarmUp {
 
 /// The units on the sloping part of the price curve.
 fn slope_width(rule: &LimitRule) -> u64 {
-    div_floor(rule.extent.saturating_mul(2), u64::from(rule.size).wrapping_add(1))
+    div_small(rule.extent << 1, rule.size.wrapping_add(1))
 }
 
 /// All the units that a cold limiter stores.
 pub(super) fn store_size(rule: &LimitRule) -> u64 {
-    slope_width(rule).saturating_add(rule.extent / 2)
+    slope_width(rule).wrapping_add(rule.extent / 2)
+}
+
+/// What is left of `warmth` after an idle time, in units.
+fn cooled(rule: &LimitRule, warmth: u64, idle: u64) -> u64 {
+    if idle >= rule.extent {
+        return 0;
+    }
+    // The store refills in W, so it gains idle/2 + 2 * idle/(f + 1), which is rounded down once.
+    let refilled = idle.wrapping_add(div_small(idle << 2, rule.size.wrapping_add(1))) / 2;
+    // Warmth is capped only here, so that until now a refund could undo a charge exactly.
+    saturating_sub(warmth.min(store_size(rule)), refilled)
 }
 
 /// What it would cost, above the normal price, to get fully warm from `warmth`. A call pays the difference
 /// between two values of this, so rounding never adds up over a run of calls.
-fn surcharge_left(rule: &LimitRule, warmth: u64) -> u64 {
-    let width = slope_width(rule);
-    let left = width.saturating_sub(warmth);
+fn surcharge_left(rule: &LimitRule, width: u64, warmth: u64) -> u64 {
+    if warmth >= width {
+        return 0;
+    }
     // A triangle with base `left` and height (f - 1) * left / width.
-    scale_floor(left, left.saturating_mul(u64::from(rule.size).saturating_sub(1)), width.saturating_mul(2))
+    let left = width.wrapping_sub(warmth);
+    fraction_of(mul_small(left, rule.size.wrapping_sub(1)), left, width) / 2
 }
 
 /// The price of `units` that take the limiter up from `warmth`.
 fn price(rule: &LimitRule, warmth: u64, units: u64) -> u64 {
-    let surcharge =
-        surcharge_left(rule, warmth).saturating_sub(surcharge_left(rule, warmth.saturating_add(units)));
-    units.saturating_add(surcharge)
+    let width = slope_width(rule);
+    let before = surcharge_left(rule, width, warmth);
+    let after = surcharge_left(rule, width, saturating_add(warmth, units));
+    saturating_add(units, saturating_sub(before, after))
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -68,14 +83,12 @@ impl Delaying for Warming {}
 
 impl Algorithm for Warming {
     fn pass_time(meter: &mut Meter<'_>, elapsed: Duration) {
-        let rule = meter.rule;
-        let idle = rule.units_in(elapsed).saturating_sub(meter.head.level);
-        meter.drain(elapsed);
+        let (rule, head) = (meter.rule, &mut *meter.head);
+        let drained = rule.units_in(elapsed);
+        let idle = saturating_sub(drained, head.level);
+        head.level = saturating_sub(head.level, drained);
         if idle > 0 {
-            // Warmth is capped only here, so that until now a refund could undo a charge exactly.
-            let store = store_size(rule);
-            meter.head.extra =
-                meter.head.extra.min(store).saturating_sub(scale_floor(idle, store, rule.extent));
+            head.extra = cooled(rule, head.extra, idle);
         }
     }
 
@@ -86,8 +99,8 @@ impl Algorithm for Warming {
 
     fn charge(meter: &mut Meter<'_>, cost: u32) -> u64 {
         let units = meter.rule.units_for(cost);
-        meter.head.level = meter.head.level.saturating_add(price(meter.rule, meter.head.extra, units));
-        meter.head.extra = meter.head.extra.saturating_add(units);
+        meter.head.level = saturating_add(meter.head.level, price(meter.rule, meter.head.extra, units));
+        meter.head.extra = saturating_add(meter.head.extra, units);
         meter.backlog_end()
     }
 
@@ -105,5 +118,49 @@ impl Algorithm for Warming {
 
     fn is_rested(meter: &mut Meter<'_>) -> bool {
         meter.head.level == 0 && meter.head.extra == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::math::any_size;
+
+    #[test]
+    fn prices_and_cooling_agree_with_128_bit_arithmetic() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let longest =
+            LimitRule::warm_up(Rate::new(1 << 20, Duration::TICK), Duration::from_micros(1 << 39), 3);
+        assert_eq!(longest.unwrap().extent, 1 << 62);
+        check(&longest.unwrap(), &mut random);
+
+        for _ in 0..20_000 {
+            let [count, period, length] = [32, 17, 17].map(|shift| (any_size(&mut random) >> shift).max(1));
+            let rate = Rate::new(count as u32, Duration::from_micros(period));
+            if let Ok(rule) = LimitRule::warm_up(rate, Duration::from_micros(length), random.u32(1..=100)) {
+                check(&rule, &mut random);
+            }
+        }
+    }
+
+    fn check(rule: &LimitRule, random: &mut fastrand::Rng) {
+        let (length, factor) = (u128::from(rule.extent), u128::from(rule.size));
+        let width = 2 * length / (factor + 1);
+        let store = width + length / 2;
+        let surcharge = |warmth| width.saturating_sub(warmth).pow(2) * (factor - 1) / (2 * width);
+        // The corners of the curve, points along it, and numbers far from it.
+        let mut number = || match random.u8(..3) {
+            0 => ([0, width, store, length][random.usize(..4)] + random.u128(..3)).saturating_sub(1),
+            1 => random.u128(..=store),
+            _ => any_size(random).into(),
+        };
+        for _ in 0..50 {
+            let (warmth, units) = (number(), number());
+            let due = (units + surcharge(warmth) - surcharge(warmth + units)).min(u64::MAX.into());
+            let left = warmth.min(store).saturating_sub(units * store / length);
+            let (warmth, units) = (warmth as u64, units as u64);
+            assert_eq!(price(rule, warmth, units), due as u64, "{rule:?}, {warmth}, {units}");
+            assert_eq!(cooled(rule, warmth, units), left as u64, "{rule:?}, {warmth}, {units}");
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Integer arithmetic that cannot panic, whatever saved state feeds it.
 
+mod fraction;
 mod narrow;
 
 /// Whether this is a Cortex-M0, the one Arm target with no compare-and-swap. There, code is kept small.
@@ -39,6 +40,12 @@ pub(crate) fn wrapping_mul(wide: u64, narrow: u32) -> u64 {
     if IS_TINY { narrow::saturating_mul(wide, narrow) } else { wide.wrapping_mul(narrow.into()) }
 }
 
+/// `wide * small`, wrapping.
+#[inline(always)]
+pub(crate) fn mul_small(wide: u64, small: u16) -> u64 {
+    if IS_TINY { narrow::mul_small(wide, small) } else { wide.wrapping_mul(small.into()) }
+}
+
 /// Quotient and remainder. A divisor of zero, which valid settings rule out, acts as one.
 #[inline]
 pub(crate) fn div_rem(dividend: u64, divisor: u64) -> (u64, u64) {
@@ -51,6 +58,12 @@ pub(crate) fn div_rem(dividend: u64, divisor: u64) -> (u64, u64) {
 #[inline]
 pub(crate) fn div_floor(dividend: u64, divisor: u64) -> u64 {
     div_rem(dividend, divisor).0
+}
+
+/// [`div_floor`] for a divisor that is not zero. On a Cortex-M0, it is quicker if that is at most 101.
+#[inline]
+pub(crate) fn div_small(dividend: u64, divisor: u16) -> u64 {
+    if IS_TINY { narrow::div_small(dividend, divisor) } else { div_floor(dividend, divisor.into()) }
 }
 
 #[inline]
@@ -76,6 +89,16 @@ pub(crate) fn scale_ceil(value: u64, numerator: u64, denominator: u64) -> u64 {
     quotient.saturating_add(rounded.into())
 }
 
+/// [`scale_floor`] where `part <= whole < 2^63`, which allows a much quicker way on a 32-bit chip.
+#[inline]
+pub(crate) fn fraction_of(value: u64, part: u64, whole: u64) -> u64 {
+    if cfg!(any(target_pointer_width = "64", target_family = "wasm")) {
+        scale_floor(value, part, whole)
+    } else {
+        fraction::of(value, part, whole)
+    }
+}
+
 #[inline]
 pub(crate) fn clamp_u32(value: u64) -> u32 {
     value.try_into().unwrap_or(u32::MAX)
@@ -85,4 +108,10 @@ pub(crate) fn clamp_u32(value: u64) -> u32 {
 #[inline]
 pub(crate) fn bump(counter: &mut u64) {
     *counter = counter.saturating_add(1);
+}
+
+/// A number of any length, whose bits are often all ones.
+#[cfg(test)]
+pub(crate) fn any_size(random: &mut fastrand::Rng) -> u64 {
+    (u64::MAX >> random.u32(..64)) ^ ((random.u64(..) >> random.u32(..64)) * random.u64(..2))
 }

@@ -8,7 +8,7 @@ use super::widening_mul;
 /// Costs nothing, and keeps a branch a branch. The compiler would imitate a conditional move, at several times
 /// the price.
 #[inline(always)]
-fn branch<T>(value: T) -> T {
+pub(super) fn branch<T>(value: T) -> T {
     compiler_fence(Ordering::Release);
     value
 }
@@ -49,6 +49,42 @@ fn long_multiply(wide: u64, narrow: u32) -> u64 {
             _ => branch(u64::MAX),
         },
     }
+}
+
+#[inline(always)]
+pub(super) fn mul_small(wide: u64, small: u16) -> u64 {
+    let (high, low, small) = ((wide >> 32) as u32, wide as u32, u32::from(small));
+    let carry = (low >> 16).wrapping_mul(small).wrapping_add((low & 0xffff).wrapping_mul(small) >> 16) >> 16;
+    u64::from(high.wrapping_mul(small).wrapping_add(carry)) << 32 | u64::from(low.wrapping_mul(small))
+}
+
+/// `0xffff / n` for each `n` up to 101, which is the most that a warm-up divides by.
+const RECIPROCALS: [u16; 102] = {
+    let (mut table, mut n) = ([0; 102], 1);
+    while n < table.len() {
+        table[n] = u16::MAX / n as u16;
+        n += 1;
+    }
+    table
+};
+
+/// Long division a byte at a time, where multiplying by the reciprocal gives each digit, or one too few.
+#[inline(never)]
+pub(super) fn div_small(dividend: u64, divisor: u16) -> u64 {
+    let Some(&reciprocal) = RECIPROCALS.get(usize::from(divisor)) else {
+        return div_rem(dividend, divisor.into()).0;
+    };
+    let (mut bytes, mut rest, divisor) = (dividend.to_le_bytes(), 0, u32::from(divisor));
+    for byte in bytes.iter_mut().rev() {
+        rest = rest << 8 | u32::from(*byte);
+        let mut digit = rest.wrapping_mul(reciprocal.into()) >> 16;
+        rest = rest.wrapping_sub(digit.wrapping_mul(divisor));
+        if rest >= divisor {
+            (rest, digit) = branch((rest.wrapping_sub(divisor), digit.wrapping_add(1)));
+        }
+        *byte = digit as u8;
+    }
+    u64::from_le_bytes(bytes)
 }
 
 /// Quotient and remainder, for a divisor that is not zero.
@@ -122,20 +158,22 @@ fn divide_by_wide(mut rest: u64, mut step: u64) -> (u64, u64) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::math::any_size;
 
     #[test]
     fn it_agrees_with_the_processor_at_every_size() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut number =
-            || (u64::MAX >> random.u32(..64)) ^ ((random.u64(..) >> random.u32(..64)) * random.u64(..2));
         for _ in 0..200_000 {
-            let (a, b) = (number(), number());
+            let (a, b) = (any_size(&mut random), any_size(&mut random));
             assert_eq!(
                 (saturating_add(a, b), saturating_sub(a, b)),
                 (a.saturating_add(b), a.saturating_sub(b))
             );
             assert_eq!(saturating_mul(a, b as u32), a.saturating_mul((b as u32).into()), "{a} * {b}");
             assert_eq!(div_rem(a, b.max(1)), (a / b.max(1), a % b.max(1)), "{a} / {b}");
+            assert_eq!(mul_small(a, b as u16), a.wrapping_mul((b as u16).into()), "{a} * {b}");
+            let small = random.u16(1..128);
+            assert_eq!(div_small(a, small), a / u64::from(small), "{a} / {small}");
         }
     }
 }

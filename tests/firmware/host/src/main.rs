@@ -35,6 +35,7 @@ fn print_targets(m0: &Costs) {
         ("three policies, flash", guard.flash, 4_096),
         ("three policies, RAM", guard.ram, 192),
         ("three policies, longest critical section", guard.section, 400),
+        ("warm-up, longest critical section", m0["warm_up"].section, 2_000),
     ] {
         println!(
             "M0 {name:<42}{figure:>6}  target {target:<5} {}",
