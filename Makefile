@@ -50,6 +50,7 @@ lint: dist-js
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --all-features -p weir-core -p weir-embedded -p weir-rules
 
 test-api: dist-js
+	cargo test -q --locked -p weir-api
 	tests/api/list.sh $(TARGET)/api
 	@diff -ru tests/api/released $(TARGET)/api || { \
 	  echo 'The public interface has changed. A line that is lost may break programs; to record additions, run `make api`.'; exit 1; }

@@ -7,7 +7,7 @@ mkdir -p "$1"
 RUSTDOC=$PWD/tests/api/rustdoc.sh cargo doc -q --locked --no-deps --all-features -p weir-core -p weir-embedded -p weir-rules \
   --target-dir "$target/api-docs"
 for crate in weir-core weir-embedded weir-rules; do
-  cargo run -q --locked -p weir-api -- "$target/api-docs/doc/${crate/-/_}.json" >"$1/$crate.txt"
+  cargo run -q --locked -p weir-api -- "$target"/api-docs/doc/{"${crate/-/_}",weir_core}.json >"$1/$crate.txt"
 done
 
 cargo build -q --locked -p weir-cli

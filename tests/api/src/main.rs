@@ -1,28 +1,56 @@
-//! `weir-api RUSTDOC_JSON` prints a crate's public items, a line each.
+//! `weir-api RUSTDOC_JSON CORE_JSON` prints a crate's public items, a line each.
+//! The second file is `weir-core`'s, and says which of its types are public.
 
-use std::collections::HashSet;
+mod rewrite;
 
-use anyhow::{Context, Result};
+use std::collections::HashMap;
+
+use anyhow::{Result, bail};
 
 /// No promise is made about these traits. `bytemuck`'s are for Weir's own storage.
 const UNPROMISED: [&str; 4] = ["Freeze for", "Unpin for", "UnwindSafe for", "impl bytemuck::"];
 
-fn main() -> Result<()> {
-    let path = std::env::args().nth(1).context("usage: weir-api RUSTDOC_JSON")?;
-    let api = public_api::Builder::from_rustdoc_json(path).omit_blanket_impls(true).build()?;
+/// An `impl` and its members, or any other item alone.
+type Block = Vec<String>;
 
-    // The line for a trait's implementation stands for its methods.
-    let is_trait_impl = |line: &str| line.starts_with("impl") && line.contains(" for ");
-    let impls: HashSet<_> =
-        api.items().filter(|item| is_trait_impl(&item.to_string())).map(|item| item.id()).collect();
-    let mut seen = HashSet::new();
+fn read(path: &str) -> Result<Vec<Block>> {
+    let api = public_api::Builder::from_rustdoc_json(path).omit_blanket_impls(true).build()?;
+    let mut blocks: Vec<Block> = Vec::new();
+    let mut impls: HashMap<_, usize> = HashMap::new();
     for item in api.items() {
         let line = item.to_string();
-        let is_implied =
-            line.starts_with("pub fn") && item.parent_id().is_some_and(|parent| impls.contains(&parent));
-        if !is_implied && !UNPROMISED.iter().any(|name| line.contains(name)) && seen.insert(line.clone()) {
-            println!("{line}");
+        if let Some(block) = item.parent_id().and_then(|id| impls.get(&id)).map(|at| &mut blocks[*at]) {
+            // The line for a trait's implementation stands for its methods.
+            let is_implied = block[0].contains(" for ") && line.starts_with("pub fn");
+            if !is_implied && !block.contains(&line) {
+                block.push(line);
+                block[1..].sort();
+            }
+            continue;
         }
+        // `impl`s that begin alike are merged, since it is no change to split one between files.
+        let at = blocks.iter().position(|block| block[0] == line).unwrap_or(blocks.len());
+        if is_impl(&line) {
+            impls.insert(item.id(), at);
+        }
+        if at == blocks.len() {
+            blocks.push(vec![line]);
+        }
+    }
+    blocks.retain(|block| !UNPROMISED.iter().any(|name| block[0].contains(name)));
+    Ok(blocks)
+}
+
+fn is_impl(line: &str) -> bool {
+    line.trim_start_matches("unsafe ").starts_with("impl")
+}
+
+fn main() -> Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [path, core_path] = &arguments[..] else { bail!("usage: weir-api RUSTDOC_JSON CORE_JSON") };
+    let core = if path == core_path { Vec::new() } else { read(core_path)? };
+    for line in rewrite::without_private_names(&read(path)?, &core) {
+        println!("{line}");
     }
     Ok(())
 }
