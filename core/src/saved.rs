@@ -58,6 +58,7 @@ pub enum Kind {
     Overrides = 10,
     /// Only in a shared store: how often a breaker has stopped being healthy.
     Alarm = 11,
+    Adaptive = 12,
 }
 
 /// The buffer is too small to save into.

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use weir_core::internal::step::{AccessStep, BreakerStep, BulkheadStep, LimitStep, Step, SwitchStep};
+use weir_core::internal::step::{
+    AccessStep, AdaptiveStep, BreakerStep, BulkheadStep, LimitStep, Step, SwitchStep,
+};
 use weir_core::internal::{
     BreakerRule, Limit, LimitRef, LimitRule, MissingKey, Mode, Plan, Resource, RetryRule, identify,
 };
@@ -258,6 +260,8 @@ impl Compiler<'_> {
             (section.max_keys, MissingKey::Share),
         )?;
         self.limits.push(slots);
+        self.steps
+            .extend(section.adaptive_rule(at)?.map(|rule| Step::Adaptive(AdaptiveStep::new(resource, rule))));
         self.steps.push(Step::Bulkhead(BulkheadStep {
             slots: LimitRef::new(id),
             renews_slots: section.max_hold.is_none(),

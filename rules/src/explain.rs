@@ -204,7 +204,13 @@ impl Display for LimitSection {
 
 impl Display for BulkheadSection {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        write!(out, "Allows {} in flight", self.max_concurrent.unwrap_or_default())?;
+        let most = self.max_concurrent.unwrap_or_default();
+        match self.adaptive_rule(At("")).map_err(|_| fmt::Error)? {
+            Some(rule) => {
+                write!(out, "Allows from {} to {most} in flight, as latency permits", rule.min_concurrent())?
+            }
+            None => write!(out, "Allows {most} in flight")?,
+        }
         given!(out, key in self.key, " for each {key}");
         if self.queue > 0 {
             write!(out, ", and queues {} more", self.queue)?;

@@ -212,8 +212,12 @@ sections! {
 
     /// A bound on the calls in flight.
     pub(crate) BulkheadSection {
-        /// How many. Required.
+        /// How many or, with `adaptive`, the most that the limit can be. Required.
         max_concurrent: Option<u32>,
+        /// Finds the limit from latency, throughput and timeouts, and sheds low priority first.
+        adaptive: bool,
+        /// The least that an adaptive limit can be. Default: 4, or max_concurrent if that is lower.
+        min_concurrent: Option<u32>,
         /// How many more may wait, first in first out.
         queue: u16,
         /// How long they may wait. Default: as long as it takes.

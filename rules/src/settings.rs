@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use weir_core::internal::step::SystemStep;
-use weir_core::internal::{BreakerRule, LimitRule, RetryRule, SystemRule, WhenDown};
+use weir_core::internal::{AdaptiveRule, BreakerRule, LimitRule, RetryRule, SystemRule, WhenDown};
 use weir_core::{ConfigError, Duration, Gauge, Rate};
 
 use crate::error::{At, Problem};
@@ -137,6 +137,19 @@ impl BulkheadSection {
             "max_wait needs a queue for calls to wait in, such as queue: 10",
         )?;
         at.check(LimitRule::slots(calls, self.max_hold.or(host.slot_expiry)))
+    }
+
+    pub fn adaptive_rule(&self, at: At<'_>) -> Result<Option<AdaptiveRule>, Problem> {
+        let has_needless_floor = !self.adaptive && self.min_concurrent.is_some();
+        at.require(!has_needless_floor, "min_concurrent", "min_concurrent needs adaptive: true")?;
+        at.require(
+            !self.adaptive || self.key.is_none(),
+            "adaptive",
+            "a bulkhead with a key cannot be adaptive",
+        )?;
+        let most = self.max_concurrent.unwrap_or_default();
+        let least = self.min_concurrent.unwrap_or(AdaptiveRule::DEFAULT_MIN_CONCURRENT.min(most));
+        self.adaptive.then(|| at.check(AdaptiveRule::new(least, most))).transpose()
     }
 }
 

@@ -47,6 +47,8 @@ impl RuleFile {
                 continue;
             }
             let breaker = engine.breaker_state(now, resource);
+            let limit =
+                engine.concurrency_limit(now, resource).map(|limit| ("concurrency_limit", limit.into()));
             let Some(stats) = engine.stats(resource) else { continue };
 
             json += if json.len() == 1 { "" } else { "," };
@@ -54,7 +56,7 @@ impl RuleFile {
             json += ":{";
             let others =
                 [("in_flight", stats.in_flight()), ("latency_sum_us", stats.latency_sum().as_micros())];
-            counts(&mut json, &mut stats.totals().chain(others));
+            counts(&mut json, &mut stats.totals().chain(others).chain(limit));
             json += r#","refused":{"#;
             counts(&mut json, &mut Reason::REFUSALS.iter().map(|why| (why.name(), stats.refused(*why))));
             json += r#"},"would_refuse":{"#;

@@ -44,6 +44,8 @@ pub(super) struct Findings {
     pub quota: Option<Quota>,
     /// Set by a cluster limit that cannot answer until the fleet's store has.
     pub lease: Option<LeaseRequest>,
+    /// Set by an adaptive step: how many of the bulkhead's slots this call may fill.
+    pub concurrency_limit: Option<u32>,
     /// Whether the call's key has found a table full.
     pub has_overflowed: bool,
     /// Whether a cluster limit has had to do without its store.

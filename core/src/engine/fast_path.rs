@@ -42,6 +42,7 @@ impl FastPath {
                 | Step::Switch(_)
                 | Step::System(_)
                 | Step::Breaker(_)
+                | Step::Adaptive(_)
                 | Step::Bulkhead(_)
                 | Step::Limit(_) => return Self::None,
             }

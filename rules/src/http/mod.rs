@@ -192,9 +192,11 @@ impl Exchange {
         self.rules.outcome(self.resource, ending, client)
     }
 
-    /// Whether a breaker judges it.
+    /// Whether a breaker or an adaptive bulkhead judges the upstream by it.
     pub fn has_breaker(&self) -> bool {
-        self.section().is_some_and(|section| section.breaker.is_some())
+        let is_adaptive =
+            |section: &ResourceSection| section.bulkhead.as_ref().is_some_and(|slots| slots.adaptive);
+        self.section().is_some_and(|section| section.breaker.is_some() || is_adaptive(section))
     }
 
     /// A bit for the position of each limit that gives its charge back on this status.

@@ -3,17 +3,27 @@
 import type { Stats } from "./types.js";
 
 /** As `weir-rules` writes them. */
-type Raw = Omit<Stats, "inFlight" | "wouldRefuse" | "latency"> & {
+type Raw = Omit<Stats, "inFlight" | "concurrencyLimit" | "wouldRefuse" | "latency"> & {
   in_flight: number;
+  concurrency_limit?: number;
   would_refuse: Stats["wouldRefuse"];
   latency_sum_us: number;
   latency: number[];
 };
 
 export function readStats(json: string): Record<string, Stats> {
-  const read = ({ in_flight, would_refuse, latency_sum_us, latency, breaker, ...rest }: Raw): Stats => ({
+  const read = ({
+    in_flight,
+    concurrency_limit,
+    would_refuse,
+    latency_sum_us,
+    latency,
+    breaker,
+    ...rest
+  }: Raw): Stats => ({
     ...rest,
     inFlight: in_flight,
+    ...(concurrency_limit !== undefined && { concurrencyLimit: concurrency_limit }),
     wouldRefuse: would_refuse,
     latency: {
       sumMs: latency_sum_us / 1e3,
@@ -48,7 +58,7 @@ function histogram({ latency }: Stats): Sample[] {
 type Metric = [string, (stats: Stats) => Sample[]];
 
 /** The numbers that can fall, by their names in `Stats`. Any other is a counter. */
-const GAUGES: Record<string, string> = { inFlight: "in_flight" };
+const GAUGES: Record<string, string> = { inFlight: "in_flight", concurrencyLimit: "concurrency_limit" };
 
 function numbers(all: Stats[]): Record<string, Metric> {
   const fields = all.flatMap((stats) => Object.keys(stats).filter((field) => numberAt(stats, field).length > 0));

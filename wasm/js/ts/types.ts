@@ -66,6 +66,8 @@ export type Change =
 export interface Stats {
   admitted: number;
   inFlight: number;
+  /** The present limit of an adaptive bulkhead. Other resources have none. */
+  concurrencyLimit?: number;
   succeeded: number;
   /** Calls that failed or timed out. */
   failed: number;

@@ -14,6 +14,7 @@ struct Published {
     /// In the order of [`counts`]: the metric's number, once it has one, and how much it has been given.
     metrics: Vec<(Option<u32>, u64)>,
     breaker: Option<u32>,
+    concurrency_limit: Option<u32>,
     is_behind: bool,
 }
 
@@ -73,8 +74,13 @@ impl Metrics {
     pub const DELAY: Duration = Duration::from_millis(50);
 
     pub fn add(&mut self, resource: ResourceId, name: &str) {
-        let blank =
-            || Published { suffix: suffix(name), metrics: Vec::new(), breaker: None, is_behind: false };
+        let blank = || Published {
+            suffix: suffix(name),
+            metrics: Vec::new(),
+            breaker: None,
+            concurrency_limit: None,
+            is_behind: false,
+        };
         self.resources.entry(resource).or_insert_with(blank);
     }
 
@@ -106,6 +112,12 @@ impl Metrics {
                 if let Some(state) = engine.breaker_state(now, resource) {
                     published.set_breaker(proxy, state);
                 }
+            }
+            if let Some(limit) = engine.concurrency_limit(now, resource) {
+                let define = || {
+                    proxy.define_metric(Metric::Gauge, &format!("weir_concurrency_limit{}", published.suffix))
+                };
+                proxy.set_metric(*published.concurrency_limit.get_or_insert_with(define), limit.into());
             }
             let Some(stats) = engine.stats(resource) else { continue };
             for ((kind, count), (metric, given)) in counts(stats).zip(&mut published.metrics) {

@@ -7,6 +7,7 @@ use crate::engine::limit::{Limit, LimitRef};
 use crate::engine::lists::Lists;
 use crate::engine::store::Store;
 use crate::limiter::meter::{Demand, Meter};
+use crate::limiter::rule::LimitRule;
 use crate::wait::Line;
 use crate::wait::forecast::{Forecast, Waiters};
 use crate::{Call, Duration, Update, Verdict};
@@ -44,7 +45,10 @@ impl BulkheadStep {
         else {
             return Ok(Duration::ZERO);
         };
-        let drawn = allowance.draw(cx, |rule| Demand::of(call, rule), slot.is_some(), false);
+        let usable = cx.findings.concurrency_limit.unwrap_or(u32::MAX);
+        let demand =
+            |rule: &LimitRule| Demand { keep: rule.limit.saturating_sub(usable), ..Demand::of(call, rule) };
+        let drawn = allowance.draw(cx, demand, slot.is_some(), false);
         if let Some((slot, (charge, made_in))) = slot.zip(drawn.charge) {
             *slot = Slot { charge, made_in, is_held: true };
         }

@@ -3,6 +3,7 @@
 #![allow(missing_debug_implementations)]
 
 mod access;
+mod adaptive;
 mod allowance;
 mod breaker;
 mod bulkhead;
@@ -11,6 +12,7 @@ mod switch;
 mod system;
 
 pub use self::access::AccessStep;
+pub use self::adaptive::AdaptiveStep;
 pub(super) use self::allowance::Allowance;
 pub use self::breaker::BreakerStep;
 pub use self::bulkhead::BulkheadStep;
@@ -195,6 +197,8 @@ steps! {
     System(SystemStep<L>) => system: system::Slot,
     /// A resource's breaker, its manual switch and its retries.
     Breaker(BreakerStep) => breaker: Option<Pass>,
+    /// The limit of an adaptive bulkhead.
+    Adaptive(AdaptiveStep) => adaptive: bool,
     /// A bound on the calls in flight.
     Bulkhead(BulkheadStep) => bulkhead: bulkhead::Slot,
     /// A rate limit.
