@@ -1,5 +1,6 @@
 //! What a client is told: statuses, `Retry-After` and the RateLimit headers.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use weir_core::internal::{Cause, Quota};
@@ -9,7 +10,7 @@ use super::count;
 use crate::file::{Dialect, FallbackSection};
 
 /// Headers, with their names in lower case.
-pub type Headers = Vec<(String, String)>;
+pub type Headers = Vec<(Cow<'static, str>, String)>;
 
 /// The HTTP status that each gRPC status stands for, by its number.
 pub const GRPC_STATUSES: [u16; 17] =
@@ -45,7 +46,7 @@ fn seconds(time: Duration) -> u64 {
     time.as_micros().div_ceil(1_000_000)
 }
 
-pub(super) fn add(headers: &mut Headers, name: &str, value: String) {
+pub(super) fn add(headers: &mut Headers, name: impl Into<Cow<'static, str>>, value: String) {
     headers.push((name.into(), value));
 }
 
@@ -102,12 +103,21 @@ impl Policy {
                 add(headers, "x-ratelimit-remaining", remaining.to_string());
                 return add(headers, "x-ratelimit-reset", reset.to_string());
             }
-            Dialect::Draft11 => ("r", "t"),
-            Dialect::Draft12 => ("a", "w"),
+            Dialect::Draft11 => (";r=", ";t="),
+            Dialect::Draft12 => (";a=", ";w="),
         };
-        let name = &self.name;
-        add(headers, "ratelimit-policy", format!("\"{name}\";q={count};w={window}"));
-        add(headers, "ratelimit", format!("\"{name}\";{left}={remaining};{time}={reset}"));
+        add(headers, "ratelimit-policy", self.item([(";q=", count), (";w=", window)]));
+        add(headers, "ratelimit", self.item([(left, remaining), (time, reset)]));
+    }
+
+    /// Its name in quotes, with these parameters. Every response has two, and `format!` takes several times as long.
+    fn item(&self, parameters: [(&str, u64); 2]) -> String {
+        let mut item = String::with_capacity(self.name.len() + 32);
+        item.extend(["\"", &self.name, "\""]);
+        for (name, number) in parameters {
+            item.extend([name, itoa::Buffer::new().format(number)]);
+        }
+        item
     }
 }
 
@@ -140,7 +150,7 @@ impl Reply {
             Some(FallbackSection { status, headers, body }) => {
                 (reply.status, reply.body, reply.is_fallback) = (status.unwrap_or(200), body.clone(), true);
                 for (name, value) in headers.iter() {
-                    add(&mut reply.headers, &name.to_ascii_lowercase(), value.clone());
+                    add(&mut reply.headers, name.to_ascii_lowercase(), value.clone());
                 }
             }
             None => add(&mut reply.headers, "content-type", "text/plain".into()),

@@ -1,8 +1,9 @@
 //! One worker's filter: its rules, its streams, and the tick that wakes them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use weir_core::internal::{CasStore, WaitList, identify};
 use weir_core::{Call, Change, Duration, Instant, Policy, ResourceId};
 use weir_rules::http::Exchange;
@@ -36,6 +37,8 @@ pub struct Filter<P: Proxy> {
     configuration: Configuration,
     /// Made for the first request, since rules that are only configured must leave no trace.
     engine: Option<Engine<P>>,
+    /// The engine's resources, by their positions in the rules.
+    resources: Vec<ResourceId>,
     /// Whether this configuration has been found active since the last tick.
     is_active: bool,
     /// The Unix time at which the monotonic clock read zero. It is the same for every worker.
@@ -79,10 +82,11 @@ impl<P: Proxy> Filter<P> {
             shared,
             rules,
             engine: None,
+            resources: Vec::new(),
             is_active: false,
             clock_zero,
             last_read: clock_zero,
-            streams: HashMap::new(),
+            streams: HashMap::default(),
             agenda: BTreeSet::new(),
             metrics: Metrics::default(),
             next_tick: Instant::MAX,
@@ -103,8 +107,9 @@ impl<P: Proxy> Filter<P> {
         if let Some(old) = &mut self.engine {
             engine.take_over_from(old);
         }
-        for name in self.rules.resources() {
-            self.metrics.add(engine.resource(name)?, name);
+        self.resources = self.rules.resources().map(|name| engine.resource(name)).collect::<Option<_>>()?;
+        for (resource, name) in self.resources.iter().zip(self.rules.resources()) {
+            self.metrics.add(*resource, name);
         }
         if let Some(fleet) = &self.fleet {
             fleet.apply_to(&mut engine, self.last_read);
@@ -137,13 +142,13 @@ impl<P: Proxy> Filter<P> {
         let request = Current::new(&self.proxy, &self.warnings, self.rules.trusts_envoy());
         let position = self.rules.route(&request);
         let exchange = Exchange::new(&self.rules, &request, position);
-        let Some(engine) = &self.engine else {
+        if self.engine.is_none() {
             let contended = weir_core::Refusal::new(weir_core::Reason::Contended);
             self.proxy.reply(id, &exchange.reply(weir_core::internal::Cause::Refused(contended), None));
             return false;
-        };
+        }
 
-        let resource = exchange.resource().and_then(|name| engine.resource(name));
+        let resource = position.map(|position| self.resources[position]);
         let call = resource.map_or(Call::unmatched(), Call::to);
         let mut stream = Stream::new(id, exchange, call, now);
         stream.read_client(&self.proxy, now, is_end);

@@ -1,8 +1,8 @@
 //! Copies the engine's counts to the proxy's metrics. Host calls are dear, so it does so in batches.
 
-use std::collections::HashMap;
 use std::fmt::Write;
 
+use foldhash::HashMap;
 use weir_core::{BreakerState, Duration, Instant, Reason, ResourceId, Stats};
 
 use crate::filter::Engine;

@@ -17,6 +17,8 @@ pub struct Shared<P> {
     /// The plugin's prefix, and then the name that was last used.
     key: String,
     prefix_length: usize,
+    /// The cell that `key` names, if it names one. A write follows a read of the same cell.
+    named_cell: Option<ValueName>,
     /// Without system protection that cell holds only a switch, and one read serves until the next tick.
     pub may_keep_system_cell: bool,
     system_cell: Option<(Vec<u64>, u32)>,
@@ -26,7 +28,14 @@ impl<P: Proxy> Shared<P> {
     /// Istio's plugins all share one namespace, so each has a prefix of its own. The 1 is the layout's version.
     pub fn new(proxy: P, plugin: &[u8]) -> Self {
         let key = format!("weir/1/{:x}/", identify(0, plugin));
-        Self { proxy, prefix_length: key.len(), key, may_keep_system_cell: false, system_cell: None }
+        Self {
+            proxy,
+            prefix_length: key.len(),
+            key,
+            named_cell: None,
+            may_keep_system_cell: false,
+            system_cell: None,
+        }
     }
 
     pub fn forget_system_cell(&mut self) {
@@ -36,11 +45,15 @@ impl<P: Proxy> Shared<P> {
     fn name(&mut self, name: &str) {
         self.key.truncate(self.prefix_length);
         self.key += name;
+        self.named_cell = None;
     }
 
-    fn name_cell(&mut self, ValueName { kind, id, shard }: ValueName) {
-        self.name("");
-        _ = write!(self.key, "{kind:x}/{id:x}/{shard:x}");
+    fn name_cell(&mut self, name: ValueName) {
+        if self.named_cell != Some(name) {
+            self.name("");
+            _ = write!(self.key, "{:x}/{:x}/{:x}", name.kind, name.id, name.shard);
+            self.named_cell = Some(name);
+        }
     }
 
     /// Reads a record, and writes what `change` makes of it, if anything. Returns the record as it then stands.

@@ -113,7 +113,7 @@ fn enforce(input: &mut Input, rules: &Arc<RuleFile>, text: &str) {
             Ok(_) => exchange.headers(state.quota, 200, &|_| None),
             Err(no) => exchange.reply(Cause::Refused(no), state.quota).headers,
         };
-        let is_one_line = |text: &String| !text.contains(['\r', '\n', '\0']);
+        let is_one_line = |text: &str| !text.contains(['\r', '\n', '\0']);
         assert!(headers.iter().all(|(name, value)| is_one_line(name) && is_one_line(value)), "{headers:?}");
     }
     assert_eq!(reloaded.restore(now, Duration::ZERO, &save(&steady, now)).unwrap().dropped(), 0);

@@ -7,6 +7,7 @@ use std::cell::{OnceCell, RefCell};
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::MapType;
+use weir_rules::http::Headers;
 
 use crate::Map;
 
@@ -65,9 +66,9 @@ pub fn set(name: &str, value: &str) {
 }
 
 /// In proxy-wasm's form: their count, then each one's two lengths, then each one's name and value, ended by zeros.
-pub fn serialized(headers: &[(String, String)]) -> Vec<u8> {
-    let texts = || headers.iter().flat_map(|(name, value)| [name, value]);
-    let numbers = [headers.len()].into_iter().chain(texts().map(String::len));
+pub fn serialized(headers: &Headers) -> Vec<u8> {
+    let texts = || headers.iter().flat_map(|(name, value)| [&**name, value]);
+    let numbers = [headers.len()].into_iter().chain(texts().map(str::len));
     let numbers = numbers.flat_map(|number| (number as u32).to_le_bytes());
     numbers.chain(texts().flat_map(|text| text.bytes().chain([0]))).collect()
 }
