@@ -86,6 +86,7 @@ bench: dist
 	node tests/bench/js/main.mjs
 	$(CROSS) tests/setup/wasm.sh weir-empty-filter proxy
 	$(TOOLS) envoy wrk -- node tests/bench/proxy/main.mjs $(WASM)/proxy/weir_empty_filter.wasm
+	$(TOOLS) envoy -- node tests/bench/proxy/adaptive.mjs
 	$(TOOLS) envoy -- node tests/bench/scale.mjs
 
 budget:

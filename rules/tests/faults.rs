@@ -65,6 +65,22 @@ fn a_fault_in_a_resource_names_its_place_and_cause() {
         (json!({ "breaker": { "window": "1s", "window_calls": 5 } }), "breaker.window", "not both"),
         (json!({ "breaker": { "max_open_for": "1s" } }), "breaker.max_open_for", "less than open_for"),
         (json!({ "bulkhead": {} }), "bulkhead.max_concurrent", "needs max_concurrent"),
+        (json!({ "bulkhead": { "adaptive": true } }), "bulkhead.max_concurrent", "needs max_concurrent"),
+        (
+            json!({ "bulkhead": { "max_concurrent": 9, "min_concurrent": 2 } }),
+            "bulkhead.min_concurrent",
+            "needs adaptive",
+        ),
+        (
+            json!({ "bulkhead": { "adaptive": true, "max_concurrent": 9, "min_concurrent": 10 } }),
+            "bulkhead.min_concurrent",
+            "from 1 to max_concurrent",
+        ),
+        (
+            json!({ "bulkhead": { "adaptive": true, "max_concurrent": 9, "key": "ip" } }),
+            "bulkhead.adaptive",
+            "cannot be adaptive",
+        ),
         (
             json!({ "bulkhead": { "max_concurrent": 1, "queue": 1, "key": "ip" } }),
             "bulkhead.queue",

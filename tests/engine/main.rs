@@ -21,7 +21,9 @@ macro_rules! on_both_stores {
     )+};
 }
 
+mod adaptive;
 mod allocation;
+mod busy;
 mod chain;
 mod cluster;
 mod growth;

@@ -126,3 +126,20 @@ fn waiters_wait_out_a_pause_if_they_may_wait_that_long() {
     assert_eq!(callers.starts(), [(0, 0), (1, 200), (3, 300)]);
     assert_eq!(callers.fate(newcomer), Fate::Refused(Reason::Paused, at(0)));
 }
+
+#[test]
+fn waiters_fill_an_adaptive_limit_as_it_rises() {
+    let (mut callers, call) =
+        callers_of(json!({ "bulkhead": { "adaptive": true, "max_concurrent": 500, "queue": 10_000 } }));
+    callers.arrive_many(10_000, call);
+    let (mut finished, mut limit) = (0, 0);
+    for round in 1..=25 {
+        let started = callers.starts().len();
+        callers.run_until(round * 20);
+        (finished..started).for_each(|number| callers.finish(number, Outcome::Success));
+        let api = callers.guard.resource("api").unwrap();
+        (finished, limit) = (started, callers.guard.concurrency_limit(at(round * 20), api).unwrap());
+        assert!(callers.stats().in_flight() >= limit.into(), "round {round}");
+    }
+    assert!(limit > 60 && callers.refusals() == 0, "{limit}");
+}
