@@ -106,7 +106,6 @@ pub use crate::{clock::StdClock, keyed::HeapKeyed, shared::blocking::Threaded};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::breaker::rule::BreakerRule;
-    pub use crate::bulkhead::estimator::AdaptiveRule;
     pub use crate::cluster::{Ask, Grant, LEASE_SCRIPT, NODES_SCRIPT, StoreKey, WhenDown, ledger::Ledger};
     pub use crate::degrade::pressure::SystemRule;
     pub use crate::engine::cluster::LeaseTicket;

@@ -10,9 +10,9 @@ use crate::{
 ///
 /// The *baseline* is the service's mean latency when nothing queues. While the limit is in use, it moves to where
 /// latency is about 1.35 times the baseline: every worker is busy, and the queue is short. Now and then under
-/// overload the limit halves for a hundred calls or a few latencies, to measure the baseline afresh. Under light
-/// load it keeps to at least twice the calls in flight. It starts at 16, or the nearest that the settings allow,
-/// and climbs only as calls end, so a large service refuses some calls in its first seconds.
+/// overload the limit halves to measure the baseline afresh, for about a hundred calls or four latencies, whichever
+/// is longer. Under light load it keeps to at least twice the calls in flight. It starts at 16, or the nearest that
+/// the settings allow, and climbs only as calls end, so a large service has calls refused in its first seconds.
 ///
 /// A [failure](crate::Outcome::Failure) counts as time spent for nothing, unless it took under half the baseline. So
 /// does a [cancelled](crate::Outcome::Cancelled) call that ran for twice the baseline. While three in four of the

@@ -61,6 +61,7 @@ pub struct AdaptiveRule {
 impl AdaptiveRule {
     /// For a rule that gives only `max_concurrent`, unless that is lower. With fewer calls in flight, measuring
     /// takes too long, and one slow call holds up too much.
+    #[allow(dead_code)] // The static policy always names both bounds.
     pub const DEFAULT_MIN_CONCURRENT: u32 = 4;
 
     /// See [`AdaptiveBulkhead::new`](crate::AdaptiveBulkhead::new).
@@ -89,7 +90,7 @@ impl AdaptiveRule {
     }
 
     fn clamp(&self, calls: u32) -> u32 {
-        calls.max(self.min_concurrent).min(self.max_concurrent)
+        calls.max(self.min_concurrent()).min(self.max_concurrent())
     }
 
     /// As `clamp`, in units of [`ONE_CALL`].

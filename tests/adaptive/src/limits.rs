@@ -1,10 +1,9 @@
 //! The limits that are compared. Times are in seconds.
 
-use weir_core::internal::AdaptiveRule;
 use weir_core::{AdaptiveBulkhead, Call, Duration, Instant, Outcome, Policy, Priority, Update};
 
 /// The adaptive limits get the same bounds, which say nothing about the service.
-const MIN_CONCURRENT: u32 = AdaptiveRule::DEFAULT_MIN_CONCURRENT;
+const MIN_CONCURRENT: u32 = 4;
 const MAX_CONCURRENT: u32 = 10_000;
 
 /// A bound on the calls in flight.
@@ -24,7 +23,8 @@ pub fn weir() -> AdaptiveBulkhead {
 
 impl Limit for AdaptiveBulkhead {
     fn admit(&mut self, priority: Priority) -> bool {
-        self.check_and_commit(Instant::ZERO, &Call::new().priority(priority)).is_ok()
+        let (now, call) = (Instant::ZERO, &Call::new().priority(priority));
+        self.check(now, call).and_then(|wait| self.commit(now, call, wait)).is_ok()
     }
 
     fn end(&mut self, now: f64, outcome: Outcome, latency: f64) {

@@ -35,9 +35,11 @@ struct Panel {
 const PANELS: [Panel; 3] = [
     Panel {
         title: "Limit, in calls",
-        top: 600.0,
+        top: 250.0,
         target: None,
-        value: |_, seconds| seconds.iter().map(|second| second.highest_limit).max().unwrap_or(0).into(),
+        value: |_, seconds| {
+            seconds.iter().map(|second| f64::from(second.last_limit)).sum::<f64>() / seconds.len() as f64
+        },
     },
     Panel {
         title: "Goodput, in % of capacity (target: at least 90)",
@@ -47,7 +49,7 @@ const PANELS: [Panel; 3] = [
     },
     Panel {
         title: "Mean latency, in times the unloaded latency (target: at most 2)",
-        top: 8.0,
+        top: 4.0,
         target: Some(2.0),
         value: |phase, seconds| Score::of(phase, seconds).latency,
     },
@@ -104,7 +106,7 @@ fn draw_panel(area: &Area<'_>, panel: &Panel, phases: &[Phase], runs: &[Vec<Vec<
         .axis_style(TEXT)
         .label_style(font())
         .x_labels(16)
-        .y_labels(7)
+        .y_labels(6)
         .x_label_formatter(&|at| {
             if at % SECONDS_PER_PHASE as f64 == 0.0 { format!("{at} s") } else { String::new() }
         })

@@ -96,8 +96,8 @@ pub struct Second {
     pub useful_work: f64,
     /// The lowest that the limit was.
     pub lowest_limit: u32,
-    /// The highest that the limit was.
-    pub highest_limit: u32,
+    /// The limit at the end of the second.
+    pub last_limit: u32,
 }
 
 /// Callers wait for this many times the first phase's service time.
@@ -165,7 +165,7 @@ impl Simulation<'_> {
         second.latency += self.now - admitted;
         second.useful_work += useful_work;
         second.lowest_limit = second.lowest_limit.min(limit);
-        second.highest_limit = second.highest_limit.max(limit);
+        second.last_limit = limit;
     }
 
     fn answer(&mut self, phase: &Phase, job: &Job) {
@@ -178,7 +178,7 @@ impl Simulation<'_> {
 
     fn run_second(&mut self, phase: &Phase) -> Second {
         let (end, limit) = (self.now + 1.0, self.limit.limit());
-        (self.second.lowest_limit, self.second.highest_limit) = (limit, limit);
+        (self.second.lowest_limit, self.second.last_limit) = (limit, limit);
         // Poisson arrivals have no memory, so each second can draw its first afresh.
         let mut arrival = self.now + Spread::Exponential.draw(&mut self.rng) / phase.rate;
         loop {
