@@ -1,7 +1,6 @@
 // The adaptive bulkhead, and a breaker under enough load for the workers to batch its successes.
 
 import assert from "node:assert/strict";
-import { connect } from "node:net";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { deferred, eventually, serve } from "../js/support.mjs";
@@ -11,7 +10,11 @@ const metric = (envoy, name) => envoy.stat(`wasmcustom.weir_${name}.resource.api
 
 async function start(context, section, handler) {
   const rules = { resources: { api: { match: {}, ...section } } };
-  return startEnvoy(context, listener([wasm(rules)]), { upstream: await serve(context, handler) });
+  // Envoy obeys a deadline only from an internal client.
+  const internal_address_config = { cidr_ranges: [{ address_prefix: "127.0.0.1", prefix_len: 32 }] };
+  return startEnvoy(context, listener([wasm(rules)], { internal_address_config }), {
+    upstream: await serve(context, handler),
+  });
 }
 
 test("four workers share one adaptive limit, which timeouts bring down to its floor", async (context) => {
@@ -55,11 +58,7 @@ test("after a burst of successes, a breaker opens on exactly as many failures", 
   const rules = { resources: { api: { match: {}, breaker } } };
   const upstream = await serve(context, (_, response) => response.writeHead(500).end());
   const envoy = await startEnvoy(context, listener([wasm(rules)]), { upstream }, 2);
-  // These are pipelined, and Envoy answers them itself, so that they keep a worker busy.
-  const socket = connect(envoy.port, "127.0.0.1").resume();
-  socket.write("GET /direct HTTP/1.1\r\nhost: a\r\n\r\n".repeat(3000));
-  await eventually(async () => (await metric(envoy, "succeeded_total")) === 3000);
-  socket.destroy();
+  assert.deepEqual(await load(3000, 32, (agent) => envoy.ask("/direct", { agent })), { 200: 3000 });
   await setTimeout(1500);
   assert.deepEqual(await load(3010, 1, (agent) => envoy.ask("/", { agent })), { 500: 3000, 503: 10 });
 });

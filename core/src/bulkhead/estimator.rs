@@ -61,7 +61,6 @@ pub struct AdaptiveRule {
 impl AdaptiveRule {
     /// For a rule that gives only `max_concurrent`, unless that is lower. With fewer calls in flight, measuring
     /// takes too long, and one slow call holds up too much.
-    #[allow(dead_code)] // The static policy always names both bounds.
     pub const DEFAULT_MIN_CONCURRENT: u32 = 4;
 
     /// See [`AdaptiveBulkhead::new`](crate::AdaptiveBulkhead::new).

@@ -118,6 +118,22 @@ fn racing_workers_send_exactly_the_probes() {
 }
 
 #[test]
+fn the_tick_writes_the_successes_that_a_busy_worker_held_when_its_requests_stopped() {
+    let (world, [busy, other]) = start(json!({ "breaker": { "window": "1h", "failure_rate": 0.5 } }));
+    for request in 0..2_000 {
+        world.advance_to(request * 100);
+        busy.respond(busy.request(&[]), 200);
+    }
+    let before = world.values.borrow().clone();
+    busy.respond(busy.request(&[]), 200);
+    assert!(*world.values.borrow() == before);
+
+    world.advance_to(SECOND);
+    let fails = |stream: &u32| world.has_passed(*stream).then(|| other.respond(*stream, 500)).is_some();
+    assert_eq!(std::iter::repeat_with(|| other.request(&[])).take_while(fails).count(), 2_001);
+}
+
+#[test]
 fn a_worker_that_loses_every_race_refuses() {
     let (world, [worker]) = start(json!({ "limits": [{ "rate": "10/min" }] }));
     assert_eq!(passes(&world, &worker, 1), 1);
