@@ -14,7 +14,7 @@ pub enum Priority {
     /// Shed once shedding `Low` has not been enough.
     #[default]
     Normal,
-    /// Never shed, and allowed to spend a limiter's reserve.
+    /// Never shed by system protection, and allowed to spend a limiter's reserve.
     Critical,
 }
 

@@ -6,7 +6,7 @@ use super::history::Tally;
 use crate::Instant;
 
 impl Circuit<'_> {
-    /// Whether it is closed, and so far from opening that successes can wait.
+    /// Whether it is closed, and so far from opening that successes can wait: twice the failures would not do it.
     pub fn is_healthy(&self) -> bool {
         let (rule, tally) = (self.rule, self.head.tally);
         let is_spotless = tally.failures | tally.slow == 0;
@@ -17,10 +17,10 @@ impl Circuit<'_> {
         if !rule.window.is_set() {
             return is_spotless && tally.calls == rule.size.into();
         }
-        let doubled =
-            Tally { failures: tally.failures.saturating_mul(2), slow: tally.slow.saturating_mul(2), ..tally };
+        let [failures, slow] = [tally.failures, tally.slow].map(|count| count.saturating_mul(2));
         (self.head.streak == 0 || rule.consecutive_failures == 0)
-            && (is_spotless || rule.has_enough_calls(tally) && !rule.rates_reached(doubled))
+            && (is_spotless
+                || rule.has_enough_calls(tally) && !rule.rates_reached(tally.calls, failures, slow))
     }
 
     /// When a closed breaker's present bucket ends. A count window has none.

@@ -137,9 +137,14 @@ impl<L: Lists, S: Store> Context<'_, L, S> {
         };
 
         let mut wait = wait.max(start_after);
-        for step in last.into_iter().chain(steps_at(steps, allowances)).chain(steps_at(steps, gates)) {
-            let verdict = step.commit(self, call, wait, &mut claim.receipts);
-            match self.answer(verdict) {
+        if let Some(step) = last {
+            match self.commit(step, call, wait, claim) {
+                Answer::Admitted(delay) => wait = wait.max(delay),
+                answer => return answer,
+            }
+        }
+        for step in steps_at(steps, &resource.later_commits) {
+            match self.commit(step, call, wait, claim) {
                 Answer::Admitted(delay) => wait = wait.max(delay),
                 answer => {
                     self.undo(claim);
@@ -157,6 +162,12 @@ impl<L: Lists, S: Store> Context<'_, L, S> {
     #[inline(never)]
     fn check(&mut self, step: &Step<L>, call: &Call<'_>, claim: &mut Claim) -> Verdict {
         step.check(self, call, &mut claim.receipts)
+    }
+
+    #[inline(always)]
+    fn commit(&mut self, step: &Step<L>, call: &Call<'_>, wait: Duration, claim: &mut Claim) -> Answer {
+        let verdict = step.commit(self, call, wait, &mut claim.receipts);
+        self.answer(verdict)
     }
 
     #[inline(always)]

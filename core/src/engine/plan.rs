@@ -48,6 +48,8 @@ pub struct Resource<L: Lists> {
     pub(super) chain: L::List<u32>,
     /// Where in the chain the [`Stage::Allowance`] steps begin, and where they end.
     pub(super) allowances: Range<usize>,
+    /// The steps to commit to once the last allowance has agreed: the other allowances, and then the gates.
+    pub(super) later_commits: L::List<u32>,
     /// Its breaker's `slow_call`, by which the statistics go too.
     pub(super) slow_call: Duration,
     pub(super) fast_path: FastPath,
@@ -65,6 +67,7 @@ impl<L: Lists> Resource<L> {
             own_steps,
             chain: L::empty(),
             allowances: 0..0,
+            later_commits: L::empty(),
             slow_call: Duration::MAX,
             fast_path: FastPath::None,
         }
@@ -94,6 +97,10 @@ impl<L: Lists> Resource<L> {
                 self.allowances = start..self.chain.len();
             }
         }
+        let (gates, allowances) =
+            self.chain.get(..self.allowances.end)?.split_at_checked(self.allowances.start)?;
+        let other_allowances = allowances.split_last().map_or(&[][..], |(_, others)| others);
+        self.later_commits = L::collect(other_allowances.iter().chain(gates).copied().map(Some))?;
         let breaker = steps_at(steps, &self.chain).find_map(BreakerStep::of);
         self.slow_call = breaker.map_or(Duration::MAX, |step| step.breaker.slow_after());
         Some(())

@@ -308,7 +308,7 @@ impl Table<'_> {
         self.meter(place.index).ok_or(Refusal::CONTENDED)?.peek::<A>(place.adjust(demand))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check<A: Algorithm>(&mut self, place: Place, demand: Demand) -> Verdict {
         self.meter(place.index).ok_or(Refusal::CONTENDED)?.check::<A>(place.adjust(demand))
     }

@@ -33,7 +33,7 @@ pub fn run(path: Path) {
             weir,
             "recloser",
             &mut contender(path, |result| black_box(&recloser).call(|| result).is_ok()),
-            Some(1.5),
+            target(path, 1.5),
         );
     }
 
@@ -57,7 +57,12 @@ pub fn run(path: Path) {
             weir,
             "failsafe",
             &mut contender(path, |result| black_box(&failsafe).call(|| result).is_ok()),
-            Some(3.0),
+            target(path, 3.0),
         );
     }
+}
+
+/// An open breaker does little but read the clock, on both sides.
+fn target(path: Path, admitting: f64) -> Option<f64> {
+    Some(if path == Path::Admitting { admitting } else { 0.95 })
 }

@@ -45,5 +45,5 @@ pub fn run(path: Path) {
     })]);
     let peer =
         &mut repeat(|| EntryBuilder::new(black_box(name).into()).build().map(|entry| entry.exit()).is_ok());
-    race.run(weir, "sentinel-core", peer, Some(8.0));
+    race.run(weir, "sentinel-core", peer, Some(if path == Path::Admitting { 12.0 } else { 8.0 }));
 }

@@ -90,7 +90,7 @@ impl Race {
         let speed = median(peer.iter().zip(&weir).map(|(peer, weir)| peer / weir).collect());
         let (weir, peer) = (median(weir), median(peer));
         let verdict =
-            target.map_or(String::new(), |target| format!("{target:>5.1}×  {}", met(speed >= target)));
+            target.map_or(String::new(), |target| format!("{target:>5}×  {}", met(speed >= target)));
         println!("{:<46}{weir:>9.1}  {peer_name:<20}{peer:>9.1}  {speed:>6.2}×  {verdict}", self.name);
     }
 }

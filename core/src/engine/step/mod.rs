@@ -125,6 +125,8 @@ pub(super) trait Variant<L: Lists> {
 macro_rules! steps {
     ($($(#[$doc:meta])* $variant:ident($kind:ty) => $field:ident: $receipt:ty,)+) => {
         /// One policy in a plan.
+        // A tag of its own is quicker to match on than one that is hidden in a field.
+        #[repr(u8)]
         pub enum Step<L: Lists> {
             $($(#[$doc])* $variant($kind),)+
         }
