@@ -20,7 +20,7 @@ impl Native {
     #[inline]
     pub(crate) fn has_events(&mut self) -> bool {
         while let Some(event) = self.engine.poll_event() {
-            // A switch, a breaker or shedding may now refuse those who wait, or no longer hold them up.
+            // A change in a switch, a breaker or shedding can alter the decision for calls that are waiting.
             self.waiters.wake_firsts();
             self.events.push(event);
         }
@@ -48,7 +48,7 @@ impl Native {
 
 #[wasm_bindgen]
 impl Native {
-    /// The next flight to wake.
+    /// The number of the next call slot to wake.
     pub fn take_woken(&mut self) -> Option<u32> {
         self.waiters.poll_woken().map(|number| number as u32)
     }
@@ -59,7 +59,7 @@ impl Native {
         (!events.is_empty()).then(|| array(&mut events.iter().map(|event| self.describe(event))))
     }
 
-    /// Admits the calls from this priority up. One past the highest admits none.
+    /// Admits only calls whose priority is at least `PRIORITIES[floor]`. An index past the end admits none.
     pub fn switch(&mut self, now: f64, resource: Option<String>, floor: usize) -> Result<(), String> {
         let resource = resource.map(|name| self.resource(&name)).transpose()?;
         self.engine.switch(instant(now), resource, |switch| match PRIORITIES.get(floor) {

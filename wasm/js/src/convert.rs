@@ -9,7 +9,7 @@ use weir_core::{Call, Duration, Instant, Outcome, Priority};
 const MAX_KEY_BYTES: usize = 1 << 16;
 
 thread_local! {
-    /// JavaScript writes a call's key here. Passing a string would cost an allocation, and more than the decision.
+    /// JavaScript writes a call's key here. Passing a string would allocate, which costs more than the decision.
     static KEY: RefCell<[u8; MAX_KEY_BYTES]> = const { RefCell::new([0; _]) };
 }
 
@@ -34,7 +34,7 @@ pub fn duration(millis: f64) -> Duration {
 
 #[inline(always)]
 pub fn instant(millis: f64) -> Instant {
-    // Processors convert to a signed number in one step.
+    // Converting to a signed integer is one instruction on most processors; to an unsigned one it is several.
     Instant::from_micros(((millis * 1e3).round_ties_even() as i64).max(0) as u64)
 }
 
@@ -50,15 +50,15 @@ pub fn parse_duration(option: &str, text: &str) -> Result<f64, String> {
 /// In the order of `PRIORITIES` in `ts/call.ts`.
 pub const PRIORITIES: [Priority; 3] = [Priority::Low, Priority::Normal, Priority::Critical];
 
-/// As `Ending` in `ts/flight.ts`.
+/// As `Ending` in `ts/call-slot.ts`.
 #[inline(always)]
 pub fn outcome(ending: usize) -> Outcome {
     [Outcome::Success, Outcome::Failure, Outcome::Ignored].get(ending).copied().unwrap_or(Outcome::Cancelled)
 }
 
-/// A negative priority leaves it to the resource.
+/// A negative priority means the resource's default.
 #[inline(always)]
-pub fn weighed(call: Call<'_>, cost: u32, priority: i32) -> Call<'_> {
+pub fn with_cost_and_priority(call: Call<'_>, cost: u32, priority: i32) -> Call<'_> {
     PRIORITIES.get(priority as usize).map_or(call, |priority| call.priority(*priority)).cost(cost)
 }
 
@@ -67,7 +67,7 @@ pub fn keyed<'a>(call: Call<'a>, key: Option<&'a [u8]>) -> Call<'a> {
     key.map_or(call, |key| call.key(key))
 }
 
-/// Values that are already JSON, as an array.
+/// Joins JSON values into a JSON array.
 pub fn array(items: &mut dyn Iterator<Item = String>) -> String {
     let mut array = String::from("[");
     for item in items {

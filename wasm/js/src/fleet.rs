@@ -9,7 +9,7 @@ use crate::convert::instant;
 
 impl Native {
     fn lease_request(&mut self, number: usize) -> Option<LeaseRequest> {
-        self.flights.get(number)?.state.lease
+        self.slots.get(number)?.state.lease
     }
 }
 
@@ -19,20 +19,20 @@ impl Native {
         self.engine.join(nodes);
     }
 
-    /// The cost of a flight that wants a lease, a space, and its allowance's key in the store.
+    /// For a call that needs a lease: its cost and the limit's key in the fleet's store, separated by a space.
     pub fn store_key(&mut self, number: usize) -> String {
         let Some(request) = self.lease_request(number) else { return String::new() };
-        let key = self.fly(number, |_, guard, call| {
+        let key = self.with_slot(number, |_, guard, call| {
             guard.guard().engine().store_key(call, &request).map(|key| format!("{} {key}", request.cost))
         });
         key.flatten().unwrap_or_default()
     }
 
-    /// The ticket for the answer, and then the script's arguments.
+    /// Starts a lease request. Returns a ticket for `receive_lease`, followed by the arguments of the store's script.
     pub fn ask_for_lease(&mut self, now: f64, number: usize) -> Vec<u64> {
-        let asked =
+        let started =
             self.lease_request(number).and_then(|request| self.engine.ask_for_lease(instant(now), &request));
-        asked.map_or(Vec::new(), |(ask, ticket)| [&ticket[..], &ask.arguments()].concat())
+        started.map_or(Vec::new(), |(request, ticket)| [&ticket[..], &request.arguments()].concat())
     }
 
     /// Takes the ticket, and then the store's three numbers if it answered.

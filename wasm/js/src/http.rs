@@ -8,8 +8,8 @@ use weir_rules::http::{Client, Ending, Exchange, Headers, Request};
 use weir_rules::quoted;
 
 use crate::Native;
+use crate::call_slot::NO_ROOM;
 use crate::convert::{array, instant};
-use crate::flight::NO_ROOM;
 
 #[wasm_bindgen]
 extern "C" {
@@ -44,7 +44,7 @@ impl Native {
     }
 
     fn exchange(&mut self, number: usize) -> Option<&Exchange> {
-        self.flights.get(number)?.exchange.as_ref()
+        self.slots.get(number)?.exchange.as_ref()
     }
 }
 
@@ -79,7 +79,7 @@ impl Native {
             .resource()
             .and_then(|name| self.engine.resource(name))
             .map_or(Call::unmatched(), Call::to);
-        self.launch(now, call, -1, Some(exchange)).map_or(NO_ROOM, |number| self.step(now, number))
+        self.allocate_slot(now, call, -1, Some(exchange)).map_or(NO_ROOM, |number| self.step(now, number))
     }
 
     /// Whether this status is a failure, for a call that `guardedFetch` made.
@@ -87,7 +87,7 @@ impl Native {
         self.rules.outcome(self.position(handle), Ending::Answered(status), Client::Weir) == Outcome::Failure
     }
 
-    /// How a request counts that got no status, as `Ending` in `ts/flight.ts`.
+    /// The outcome of a request that ended without a status, as `Ending` in `ts/call-slot.ts`.
     pub fn outcome_without_response(&mut self, number: usize, ending: &str, is_sending: bool) -> u8 {
         let ending = match ending {
             "timed_out" => Ending::TimedOut,
@@ -104,18 +104,18 @@ impl Native {
 
     /// Starts a running request's latency and timeout again.
     pub fn restart(&mut self, now: f64, number: usize) {
-        let Some(flight) = self.flights.get(number) else { return };
-        let Some(ticket) = flight.run.ticket() else { return };
-        if flight.until != Instant::MAX {
-            flight.until = flight.until + (instant(now) - ticket.start());
+        let Some(slot) = self.slots.get(number) else { return };
+        let Some(ticket) = slot.run.ticket() else { return };
+        if slot.until != Instant::MAX {
+            slot.until = slot.until + (instant(now) - ticket.start());
         }
         ticket.set_latency(instant(now), Duration::ZERO);
     }
 
     /// The headers to set on an admitted request's response, given its status and its own headers.
     pub fn headers(&mut self, number: usize, status: u16, response: &RequestParts) -> String {
-        let headers = self.flights.get(number).and_then(|flight| {
-            Some(flight.exchange.as_ref()?.headers(flight.state.quota, status, &|name| response.header(name)))
+        let headers = self.slots.get(number).and_then(|slot| {
+            Some(slot.exchange.as_ref()?.headers(slot.state.quota, status, &|name| response.header(name)))
         });
         pairs(&headers.unwrap_or_default())
     }
@@ -123,11 +123,11 @@ impl Native {
     /// Gives the refunds that are due on this status. Returns 0 for a success, 1 for a failure, and 2 for a failure
     /// that the fallback replaces.
     pub fn respond(&mut self, now: f64, number: usize, status: u16) -> u8 {
-        let Some(flight) = self.flights.get(number) else { return 0 };
-        let Some(exchange) = &flight.exchange else { return 0 };
+        let Some(slot) = self.slots.get(number) else { return 0 };
+        let Some(exchange) = &slot.exchange else { return 0 };
         self.engine.refund_limits(
             instant(now),
-            &mut flight.state.claim,
+            &mut slot.state.claim,
             exchange.refunds(status),
             &mut self.waiters,
         );
@@ -137,9 +137,9 @@ impl Native {
 
     /// Weir's own response to a request that was refused, failed or timed out. A fallback is counted.
     pub fn reply(&mut self, now: f64, number: usize, has_timed_out: bool) -> Option<String> {
-        let flight = self.flights.get(number)?;
-        let cause = if has_timed_out { Cause::TimedOut } else { flight.cause };
-        let reply = flight.exchange.as_ref()?.reply(cause, flight.state.quota);
+        let slot = self.slots.get(number)?;
+        let cause = if has_timed_out { Cause::TimedOut } else { slot.cause };
+        let reply = slot.exchange.as_ref()?.reply(cause, slot.state.quota);
         if reply.is_fallback {
             self.count_fallback(now, number, cause);
         }

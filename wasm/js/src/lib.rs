@@ -5,14 +5,14 @@
 #![forbid(unsafe_code)]
 #![allow(missing_docs, missing_debug_implementations)]
 
+mod call_slot;
 mod control;
 mod convert;
+mod fast_path;
+mod flattened;
 mod fleet;
-mod flight;
 mod http;
 mod limiter;
-mod plainly;
-mod tape;
 
 use std::sync::Arc;
 
@@ -21,19 +21,20 @@ use weir_core::internal::{HeapWaitList, Root, Timers, WaitList, saved_at};
 use weir_core::{Call, Duration, Event, Persist, ResourceId};
 use weir_rules::{Engine, Host, Problem, RuleFile};
 
+use crate::call_slot::CallSlots;
 use crate::convert::instant;
-use crate::flight::Flights;
-use crate::tape::Tape;
+use crate::flattened::Flattened;
 
-/// A quarter the size of the standard allocator.
+/// Its code is a quarter the size of the standard allocator's.
 #[cfg(target_family = "wasm")]
 #[global_allocator]
 static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
 
-/// How long a slot outlives a call that has vanished, as a dropped Workers request does.
-const LEASE: Duration = Duration::from_secs(60);
+/// How long a bulkhead's slot stays taken unless it is renewed. This frees the slot of a call that never ends, such as
+/// a request that Workers has dropped.
+const SLOT_EXPIRY: Duration = Duration::from_secs(60);
 
-/// A resource as JavaScript names it. It outlives reloads.
+/// A resource that JavaScript refers to by index. The index stays valid across reloads.
 struct Handle {
     name: String,
     /// `None` once a reload has dropped it.
@@ -54,13 +55,13 @@ pub struct Native {
     has_fleet: bool,
     engine: Engine,
     handles: Vec<Handle>,
-    flights: Flights,
-    /// Its waiters are woken by their flights' numbers.
+    slots: CallSlots,
+    /// Each waiter is identified by the number of its call slot.
     waiters: HeapWaitList,
     events: Vec<Event>,
 }
 
-/// What `checked` in `ts/native.ts` makes a `TypeError` or a `RangeError` of.
+/// Encodes an error as a string, which `checked` in `ts/native.ts` turns into a `TypeError` or a `RangeError`.
 fn fault(is_wrong_kind: bool, path: &str, message: &str) -> String {
     let (kind, colon) = (if is_wrong_kind { "T" } else { "R" }, if path.is_empty() { "" } else { ": " });
     format!("{kind}{path}{colon}{message}")
@@ -76,9 +77,9 @@ fn ensure_room(bytes: u64) -> Result<(), String> {
     if has_room(bytes) { Ok(()) } else { Err(fault(false, "", "WebAssembly has no memory left for this")) }
 }
 
-fn read_rules(tape: &Tape, has_fleet: bool, grown_bytes: u64) -> Result<Arc<RuleFile>, String> {
+fn read_rules(file: &Flattened, has_fleet: bool, grown_bytes: u64) -> Result<Arc<RuleFile>, String> {
     let describe = |problem: Problem| fault(problem.is_wrong_kind(), problem.path(), problem.message());
-    let rules = RuleFile::from_parser(tape, |_| String::new()).map_err(describe)?;
+    let rules = RuleFile::from_parser(file, |_| String::new()).map_err(describe)?;
     if let Some(path) = rules.first_cluster_limit().filter(|_| !has_fleet) {
         return Err(fault(false, path, "a cluster limit needs the `fleet` option"));
     }
@@ -90,17 +91,17 @@ fn read_rules(tape: &Tape, has_fleet: bool, grown_bytes: u64) -> Result<Arc<Rule
 
 #[wasm_bindgen]
 impl Native {
-    /// For the last two arguments, see [`Root`].
+    /// The last two arguments configure the wait list; see [`Root`].
     #[wasm_bindgen(constructor)]
     pub fn new(
-        tape: &Tape,
+        file: &Flattened,
         seed: u64,
         has_fleet: bool,
         has_real_timers: bool,
         can_vanish: bool,
     ) -> Result<Self, String> {
-        let rules = read_rules(tape, has_fleet, 0)?;
-        let host = Host::new(seed).clock_zero_at(Duration::ZERO).leasing_for(LEASE);
+        let rules = read_rules(file, has_fleet, 0)?;
+        let host = Host::new(seed).clock_zero_at(Duration::ZERO).leasing_for(SLOT_EXPIRY);
         let engine = rules.engine(&host);
         let timers = if has_real_timers { Timers::Fine } else { Timers::Exact };
         Ok(Self {
@@ -109,15 +110,15 @@ impl Native {
             has_fleet,
             engine,
             handles: Vec::new(),
-            flights: Flights::default(),
+            slots: CallSlots::default(),
             waiters: HeapWaitList::new(Root::new(timers, can_vanish)),
             events: Vec::new(),
         })
     }
 
-    pub fn reload(&mut self, now: f64, tape: &Tape) -> Result<(), String> {
+    pub fn reload(&mut self, now: f64, file: &Flattened) -> Result<(), String> {
         // The new tables are built beside the old ones.
-        self.rules = read_rules(tape, self.has_fleet, self.engine.store().table_bytes())?;
+        self.rules = read_rules(file, self.has_fleet, self.engine.store().table_bytes())?;
         self.rules.reload(&mut self.engine, instant(now), &self.host);
         for handle in std::mem::take(&mut self.handles) {
             self.add_handle(handle.name);
@@ -126,7 +127,7 @@ impl Native {
         Ok(())
     }
 
-    /// The number by which calls name this resource.
+    /// Returns the index by which calls refer to this resource.
     pub fn handle(&mut self, name: String) -> Result<usize, String> {
         let resource = Some(self.resource(&name)?);
         let known = self.handles.iter().position(|handle| handle.resource == resource);
@@ -159,7 +160,7 @@ impl Native {
     }
 }
 
-/// Throws unless an argument of this size can be copied in.
+/// Throws unless wasm has enough memory to receive an argument of this size.
 #[wasm_bindgen]
 pub fn make_room(bytes: f64) -> Result<(), String> {
     ensure_room((bytes as u32).into())

@@ -5,7 +5,7 @@ use weir_core::internal::{CallState, WaitList, Waiting};
 use weir_core::{Call, Key, Reason, Refusal};
 
 use crate::Native;
-use crate::convert::{instant, keyed, millis, weighed, with_key};
+use crate::convert::{instant, keyed, millis, with_cost_and_priority, with_key};
 
 impl Native {
     fn only_call(&self) -> Call<'static> {
@@ -16,24 +16,25 @@ impl Native {
     #[inline]
     pub fn spend(&mut self, now: f64, key: i32, cost: u32, priority: i32) -> u32 {
         if !self.waiters.is_empty() {
-            return self.spend_in_full(now, key, cost, priority);
+            return self.spend_general(now, key, cost, priority);
         }
         let is_admitted = with_key(
             key,
             #[inline(always)]
             |key| self.engine.spend_fast(instant(now), key.map(Key::Bytes), cost),
         );
-        is_admitted.map_or_else(|| self.spend_in_full(now, key, cost, priority), u32::from)
+        is_admitted.map_or_else(|| self.spend_general(now, key, cost, priority), u32::from)
     }
 
     #[inline(never)]
-    fn spend_in_full(&mut self, now: f64, key: i32, cost: u32, priority: i32) -> u32 {
+    fn spend_general(&mut self, now: f64, key: i32, cost: u32, priority: i32) -> u32 {
         u32::from(self.admit_now(now, key, cost, priority).is_ok()) | u32::from(self.has_events()) << 1
     }
 
     #[inline(never)]
     fn admit_now(&mut self, now: f64, key: i32, cost: u32, priority: i32) -> Result<(), Refusal> {
-        let (call, mut state) = (weighed(self.only_call(), cost, priority), CallState::default());
+        let (call, mut state) =
+            (with_cost_and_priority(self.only_call(), cost, priority), CallState::default());
         let mut engine = self.engine.for_call(&mut state);
         let mut guard = Waiting::new(&mut engine, &mut self.waiters, None);
         with_key(key, |key| guard.admit_now(instant(now), &keyed(call, key)).map(drop))
@@ -42,7 +43,7 @@ impl Native {
 
 #[wasm_bindgen]
 impl Native {
-    /// The usage, and then for a refusal its reason's position (see [`reason_name`]) and its retry time.
+    /// Returns the [`usage`](Self::usage). For a refusal, its reason's index (see [`reason_name`]) and retry time follow.
     pub fn decide(&mut self, now: f64, key: i32, cost: u32, priority: i32) -> Vec<f64> {
         let verdict = self.admit_now(now, key, cost, priority);
         let mut figures = self.usage(now, key);
@@ -58,7 +59,7 @@ impl Native {
         self.has_events()
     }
 
-    /// The limit, what is left of it, and the time until it is whole. A call that skips the limit has none.
+    /// The limit, what is left of it, and the time until it is full. A call that skips the limit has none.
     pub fn usage(&mut self, now: f64, key: i32) -> Vec<f64> {
         let call = self.only_call();
         match with_key(key, |key| self.engine.usage(instant(now), &keyed(call, key), 0)) {

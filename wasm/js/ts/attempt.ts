@@ -1,4 +1,4 @@
-import { Ending, type Flight, Next } from "./flight.js";
+import { type CallSlot, Ending, Next } from "./call-slot.js";
 
 const nothingToSettle = (): void => {};
 
@@ -6,8 +6,8 @@ const nothingToSettle = (): void => {};
 export class Attempt {
   /** Which attempt this is, from 1. */
   declare readonly number: number;
-  /** @internal Whichever holds the attempt's charges, until its work ends. */
-  declare flight: Flight | undefined;
+  /** @internal The call slot that holds the attempt's charges, until its work ends. */
+  declare slot: CallSlot | undefined;
   /** @internal */
   declare isCutShort: boolean;
   declare private readonly cost: number;
@@ -15,13 +15,13 @@ export class Attempt {
   declare private settler: ((cost: number) => void) | undefined;
 
   /** @internal */
-  constructor(flight: Flight | undefined, number: number, cost: number) {
+  constructor(slot: CallSlot | undefined, number: number, cost: number) {
     this.number = number;
-    this.flight = flight;
+    this.slot = slot;
     this.isCutShort = false;
     this.cost = cost;
     this.controller = undefined;
-    this.settler = flight ? undefined : nothingToSettle;
+    this.settler = slot ? undefined : nothingToSettle;
   }
 
   /** Aborted when the attempt times out, or the caller's own signal is. */
@@ -33,34 +33,34 @@ export class Attempt {
 
   /** Gives the real cost, once. Take this function while the work runs; it can be called afterwards. */
   get settle(): (cost: number) => void {
-    if (!this.settler && (this.flight?.next ?? Next.Done) === Next.Done && !this.isCutShort) {
+    if (!this.settler && (this.slot?.next ?? Next.Done) === Next.Done && !this.isCutShort) {
       throw new TypeError("settle: take it from the attempt before the work ends");
     }
-    this.settler ??= this.flight?.settler(this.cost) ?? nothingToSettle;
+    this.settler ??= this.slot?.settler(this.cost) ?? nothingToSettle;
     return this.settler;
   }
 
   /** @internal */
-  cutShort(reason: unknown, straggler: Flight | undefined): void {
+  cutShort(reason: unknown, slot: CallSlot | undefined): void {
     this.isCutShort = true;
-    this.flight = straggler;
+    this.slot = slot;
     this.controller ??= new AbortController();
     this.controller.abort(reason);
   }
 
-  /** @internal Does the work until it ends, times out or is aborted. Work that has timed out keeps its slots. */
+  /** @internal Runs the work until it ends, times out or is aborted. Work that has timed out keeps its bulkhead slot. */
   race<T>(
-    flight: Flight,
+    slot: CallSlot,
     work: (attempt: Attempt) => T,
     isRetriable: (error: unknown) => boolean,
   ): Promise<Awaited<T>> {
     return new Promise((resolve, reject) => {
-      flight.watch((reason) => {
+      slot.watch((reason) => {
         try {
-          this.cutShort(reason, flight.next === Next.Done ? undefined : flight.timeOut(isRetriable(reason)));
+          this.cutShort(reason, slot.next === Next.Done ? undefined : slot.timeOut(isRetriable(reason)));
           reject(reason);
         } catch (error) {
-          flight.end(Ending.Failure);
+          slot.end(Ending.Failure);
           this.cutShort(reason, undefined);
           reject(error);
         }
@@ -68,9 +68,9 @@ export class Attempt {
       const ended =
         <V>(settle: (value: V) => void) =>
         (value: V): void => {
-          if (this.isCutShort) this.flight?.end(Ending.Ignored);
-          else flight.stopWatching();
-          this.flight = undefined;
+          if (this.isCutShort) this.slot?.end(Ending.Ignored);
+          else slot.stopWatching();
+          this.slot = undefined;
           settle(value);
         };
       try {

@@ -17,7 +17,7 @@ export interface Call {
   waitsOutRefusals: boolean;
 }
 
-export const PLAIN: Call = {
+export const DEFAULT_CALL: Call = {
   key: undefined,
   cost: 1,
   priority: -1,
@@ -27,7 +27,7 @@ export const PLAIN: Call = {
 };
 
 export function readCall(options: RunOptions | undefined, known: string[]): Call {
-  if (options === undefined) return PLAIN;
+  if (options === undefined) return DEFAULT_CALL;
   checkNames(options, known);
   const { key, cost = 1, priority, signal, max_wait, wait_up_to } = options;
   if (key !== undefined) checkType("key", key, "string");

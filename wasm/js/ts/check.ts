@@ -18,7 +18,7 @@ export function checkChoice(name: string, word: unknown, words: readonly string[
   return position;
 }
 
-/** A Map, a Date or a promise has nothing to enumerate, and would pass for no options at all. */
+/** A Map, a Date or a promise has no enumerable properties, so it would be mistaken for empty options. */
 export function isPlain(value: unknown): value is object {
   return Object.prototype.toString.call(value) === "[object Object]";
 }

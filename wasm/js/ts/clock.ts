@@ -7,7 +7,7 @@ export interface Clock {
   clearTimeout(timer: unknown): void;
 }
 
-/** @internal Unix time that never steps, so that windows follow UTC and saved state knows its age. */
+/** @internal Monotonic Unix time, so that windows align to UTC and the age of saved state can be worked out. */
 export function systemClock(): Clock {
   // Looking up the global costs as much as a decision.
   const source = performance;
@@ -19,7 +19,7 @@ export function systemClock(): Clock {
   };
 }
 
-/** @internal Lets a clock borrow the host's own functions, which refuse to run as methods of another object. */
+/** @internal Binds any built-in functions that a custom clock uses, since they throw if called on another object. */
 export function adoptClock(clock: Clock): Clock {
   const isNative = (method: unknown): boolean => `${method}`.includes("[native code]");
   const { now, setTimeout, clearTimeout } = clock;
@@ -31,7 +31,7 @@ export function adoptClock(clock: Clock): Clock {
   };
 }
 
-/** @internal A longer timer would fire at once, so whoever is woken early must sleep again. */
+/** @internal Delays are capped at 2³¹ − 1 ms, past which a timer fires at once. The callback must check the time. */
 export function startTimer(clock: Clock, callback: () => void, ms: number): unknown {
   return ms === Infinity ? undefined : clock.setTimeout(callback, Math.min(ms, 2 ** 31 - 1));
 }

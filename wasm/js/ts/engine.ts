@@ -1,8 +1,8 @@
 import { checkCount, checkType } from "./check.js";
 import { adoptClock, type Clock, systemClock } from "./clock.js";
+import { type Flattened, flatten, flattenJson } from "./flattened.js";
 import type { Fleet } from "./fleet/index.js";
 import { addressOf, checked, dropsCalls, make_room, Native, parseDuration } from "./native.js";
-import { type Tape, tapeOf, tapeOfJson } from "./tape.js";
 import type { Change, Restored, RulesOptions } from "./types.js";
 
 function randomSeed(): bigint {
@@ -42,13 +42,13 @@ export class Engine {
     this.address = addressOf(this.native);
   }
 
-  /** What wakes each waiting flight, by its number. */
+  /** The function that wakes each waiting call, by the number of its call slot. */
   get waiters(): Map<number, () => void> {
     this.#waiters ??= new Map();
     return this.#waiters;
   }
 
-  /** Makes a call that may be refused, or may cause events. */
+  /** Calls into wasm, converts any error that it throws, and then delivers any events. */
   control<T>(call: (native: Native, now: number) => T, wrapping?: string): T {
     const now = this.clock.now();
     const result = checked(() => call(this.native, now), wrapping);
@@ -81,7 +81,7 @@ export class Engine {
 
   takeEvents(): void {
     const { native } = this;
-    // First, since an event can wake waiters.
+    // Take the events before the waiters to wake, since an event can wake more of them.
     const events = native.take_events();
     for (let number = native.take_woken(); number !== undefined; number = native.take_woken()) {
       this.#waiters?.get(number)?.();
@@ -89,12 +89,12 @@ export class Engine {
     if (events === undefined) return;
     for (const event of JSON.parse(events) as Change[]) {
       if (event.type === "table_full") console.warn(`weir: ${event.message}`);
-      // Later, so that a listener that throws or calls back cannot upset the call that caused this.
+      // Deferred, so that a listener that throws or calls Weir cannot disturb the call that caused the event.
       for (const listener of this.#listeners ?? []) queueMicrotask(() => listener(event));
     }
   }
 }
 
-function read(file: object | string): Tape {
-  return typeof file === "string" ? tapeOfJson(file) : tapeOf(file);
+function read(file: object | string): Flattened {
+  return typeof file === "string" ? flattenJson(file) : flatten(file);
 }

@@ -1,13 +1,13 @@
 import type { Attempt } from "./attempt.js";
 import { RUN_OPTIONS, readCall } from "./call.js";
+import { CallSlot, Next } from "./call-slot.js";
 import { checkNames, checkType } from "./check.js";
 import type { Engine } from "./engine.js";
-import { Flight, Next } from "./flight.js";
 import { LastGood, type LastGoodOptions } from "./last-good.js";
 import { checked } from "./native.js";
 import { Permit } from "./permit.js";
 import type { Rules } from "./rules.js";
-import { type Judge, run } from "./run.js";
+import { type ResolvedHooks, run } from "./run.js";
 import type { Anything, RunOptions } from "./types.js";
 
 /** The parts of a guard that a rule file cannot hold. A *failure* is a thrown error or a bad result. */
@@ -39,8 +39,8 @@ export const HOOKS = [
 const always = (): boolean => true;
 const never = (): undefined => undefined;
 
-/** A promise would pass for true. */
-function atOnce(
+/** Wraps a predicate so that it throws if it is async, since a promise would always count as true. */
+function synchronous(
   name: string,
   predicate: ((value: unknown) => unknown) | undefined,
 ): ((value: unknown) => boolean) | undefined {
@@ -65,7 +65,7 @@ export class Guard<Fallback = never> {
   /** @internal */
   readonly handle: number;
   /** @internal */
-  readonly judge: Judge;
+  readonly hooks: ResolvedHooks;
 
   /** @internal */
   constructor(rules: Rules, name: string, hooks: Hooks<Fallback>) {
@@ -78,10 +78,10 @@ export class Guard<Fallback = never> {
     this.name = name;
     this.engine = rules.engine;
     this.handle = checked(() => this.engine.native.handle(name));
-    this.judge = {
-      isFailure: atOnce("is_failure", hooks.is_failure) ?? always,
-      isBadResult: atOnce("is_bad_result", hooks.is_bad_result),
-      isRetriable: atOnce("is_retriable", hooks.is_retriable) ?? always,
+    this.hooks = {
+      isFailure: synchronous("is_failure", hooks.is_failure) ?? always,
+      isBadResult: synchronous("is_bad_result", hooks.is_bad_result),
+      isRetriable: synchronous("is_retriable", hooks.is_retriable) ?? always,
       retryAfterMs: hooks.retry_after_ms ?? never,
       fallback: hooks.fallback,
       lastGood: hooks.last_good === undefined ? undefined : new LastGood(hooks.last_good, this.engine.clock),
@@ -90,15 +90,15 @@ export class Guard<Fallback = never> {
 
   /** Does the work under the guard. It rejects with the work's own error, a `RefusedError` or a `TimeoutError`. */
   run<T>(work: (attempt: Attempt) => T | PromiseLike<T>, options?: RunOptions): Promise<T | Fallback> {
-    return run(this.engine, this.handle, this.judge, work, options) as Promise<T | Fallback>;
+    return run(this.engine, this.handle, this.hooks, work, options) as Promise<T | Fallback>;
   }
 
   /** Waits for admission, and leaves the rest to you: there is no retry and no fallback. */
   async acquire(options?: RunOptions): Promise<Permit> {
     const call = readCall(options, RUN_OPTIONS);
-    const flight = Flight.begin(this.engine, this.handle, call);
-    if (flight.next === Next.Wait) await flight.wait();
-    flight.assertAdmitted();
-    return new Permit(flight, call.cost);
+    const slot = CallSlot.begin(this.engine, this.handle, call);
+    if (slot.next === Next.Wait) await slot.wait();
+    slot.assertAdmitted();
+    return new Permit(slot, call.cost);
   }
 }

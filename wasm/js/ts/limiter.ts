@@ -1,10 +1,10 @@
 import type { LimitSection } from "../build/rule-file.js";
 import { CALL_OPTIONS, type Call, readCall, WAIT_OPTIONS } from "./call.js";
+import { CallSlot, Ending, Next } from "./call-slot.js";
 import { checkObject } from "./check.js";
 import type { Clock } from "./clock.js";
 import { Engine } from "./engine.js";
 import type { Reason } from "./errors.js";
-import { Ending, Flight, Next } from "./flight.js";
 import { type Native, raw, reasonAt, writeKey } from "./native.js";
 import type { CallOptions, HostOptions, Restored, WaitOptions } from "./types.js";
 
@@ -116,10 +116,10 @@ export class Limiter {
    */
   async acquire(call?: string | number | WaitOptions): Promise<void> {
     const waitsOutRefusals = !CAN_DELAY.includes(this.#algorithm);
-    const flight = Flight.begin(this.#engine, 0, { ...this.#read(call, WAIT_OPTIONS), waitsOutRefusals });
-    if (flight.next === Next.Wait) await flight.wait();
-    flight.assertAdmitted();
-    flight.end(Ending.Success);
+    const slot = CallSlot.begin(this.#engine, 0, { ...this.#read(call, WAIT_OPTIONS), waitsOutRefusals });
+    if (slot.next === Next.Wait) await slot.wait();
+    slot.assertAdmitted();
+    slot.end(Ending.Success);
   }
 
   /** Reads what is left, and spends nothing. */

@@ -29,7 +29,7 @@ export function monitor(rules: Rules, options: { interval?: string } = {}): () =
     const elapsed = performance.now() - since.time;
     const { user, system } = process.cpuUsage(since.cpu);
     since = { time: performance.now(), cpu: process.cpuUsage() };
-    // A loop that is blocked takes few samples, and the lateness of this very timer tells of it.
+    // A blocked event loop takes few samples, so this timer's own lateness counts as a delay too.
     const delay = Math.max(0, delays.percentile(99) / 1e6 - RESOLUTION_MS, elapsed - interval);
     delays.reset();
     rules.setGauge("event_loop_delay_ms", delay);

@@ -17,7 +17,7 @@ let keyBytes = new Uint8Array(0);
 /** The module's own exports, for the calls of `hot/`. Their wrappers would cost a tenth of a decision. */
 export let raw: InitOutput;
 
-/** Whether the runtime can drop a waiting call without a word, as Workers does when a client leaves. */
+/** Whether the runtime can drop a waiting call without notice, as Workers does when a client leaves. */
 export let dropsCalls = false;
 
 export function start(module: WebAssembly.Module, runtime = { dropsCalls: false }): void {
@@ -25,12 +25,12 @@ export function start(module: WebAssembly.Module, runtime = { dropsCalls: false 
   ({ dropsCalls } = runtime);
 }
 
-/** What `raw` knows an engine by. It holds for as long as `native` is kept. */
+/** The pointer that `raw`'s functions take. It is valid for as long as `native` is reachable. */
 export function addressOf(native: Native): number {
   return (native as unknown as { __wbg_ptr: number }).__wbg_ptr;
 }
 
-/** Leaves a key where the next call into wasm finds it. Returns its length in bytes, or -1 for no key. */
+/** Copies a key into wasm's key buffer, for the next call. Returns its length in bytes, or -1 for no key. */
 export function writeKey(key: string | undefined): number {
   if (key === undefined) return -1;
   // The view is emptied when the memory grows.
@@ -57,8 +57,8 @@ export function reasonAt(position: number): Reason {
 }
 
 /**
- * Makes a call that may refuse its input. `wrapping` is the path of what was put around the user's options to make
- * a rule file of them.
+ * Calls into wasm, and converts its errors to a TypeError or a RangeError. Options such as a limiter's are nested in a
+ * generated rule file; `wrapping` is their path in it, and is removed from the message.
  */
 export function checked<T>(call: () => T, wrapping?: string): T {
   try {

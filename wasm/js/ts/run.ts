@@ -1,15 +1,15 @@
 // Performs the steps of a run: wait, call, and fall back.
 
 import { Attempt } from "./attempt.js";
-import { type Call, PLAIN, RUN_OPTIONS, readCall } from "./call.js";
+import { type Call, DEFAULT_CALL, RUN_OPTIONS, readCall } from "./call.js";
+import { CallSlot, Ending, Next } from "./call-slot.js";
 import type { Engine } from "./engine.js";
-import { Ending, Flight, Next } from "./flight.js";
 import type { LastGood } from "./last-good.js";
 import { raw } from "./native.js";
 import type { RunOptions } from "./types.js";
 
 /** A guard's `Hooks`, with their defaults filled in. */
-export interface Judge {
+export interface ResolvedHooks {
   isFailure(error: unknown): boolean;
   isBadResult: ((result: unknown) => boolean) | undefined;
   isRetriable(failure: unknown): boolean;
@@ -20,34 +20,42 @@ export interface Judge {
 
 type Work = (attempt: Attempt) => unknown;
 
-export function run(engine: Engine, handle: number, judge: Judge, work: Work, options?: RunOptions): Promise<unknown> {
+export function run(
+  engine: Engine,
+  handle: number,
+  hooks: ResolvedHooks,
+  work: Work,
+  options?: RunOptions,
+): Promise<unknown> {
   try {
     if (typeof work !== "function") throw new TypeError("work: expected a function");
-    if (options === undefined && judge.isBadResult === undefined && judge.lastGood === undefined) {
+    if (options === undefined && hooks.isBadResult === undefined && hooks.lastGood === undefined) {
       const start = engine.clock.now();
       const pass = raw.pass(engine.address, start, handle);
-      if (pass >= 0) return runPlainly(engine, handle, judge, work, pass, start);
-      return perform(Flight.begin(engine, handle, PLAIN, start), PLAIN, judge, work);
+      if (pass >= 0) return runFastPath(engine, handle, hooks, work, pass, start);
+      return perform(CallSlot.begin(engine, handle, DEFAULT_CALL, start), DEFAULT_CALL, hooks, work);
     }
     const call = readCall(options, RUN_OPTIONS);
-    return perform(Flight.begin(engine, handle, call), call, judge, work);
+    return perform(CallSlot.begin(engine, handle, call), call, hooks, work);
   } catch (error) {
     return Promise.reject(error);
   }
 }
 
-/** A call that holds nothing and has no deadline gets a flight only if it fails. */
-function runPlainly(
+/** The fast path for a closed breaker alone. The call gets a call slot only if it fails. */
+function runFastPath(
   engine: Engine,
   handle: number,
-  judge: Judge,
+  hooks: ResolvedHooks,
   work: Work,
   pass: number,
   start: number,
 ): Promise<unknown> {
   const failed = (error: unknown): Promise<unknown> => {
-    const flight = new Flight(engine, start, engine.native.resume(handle, pass, start), undefined);
-    return perform(flight, PLAIN, judge, (attempt) => (attempt.number === 1 ? Promise.reject(error) : work(attempt)));
+    const slot = new CallSlot(engine, start, engine.native.resume(handle, pass, start), undefined);
+    return perform(slot, DEFAULT_CALL, hooks, (attempt) =>
+      attempt.number === 1 ? Promise.reject(error) : work(attempt),
+    );
   };
   try {
     return Promise.resolve(work(new Attempt(undefined, 1, 1))).then((result) => {
@@ -59,7 +67,7 @@ function runPlainly(
   }
 }
 
-async function perform(flight: Flight, call: Call, judge: Judge, work: Work): Promise<unknown> {
+async function perform(slot: CallSlot, call: Call, hooks: ResolvedHooks, work: Work): Promise<unknown> {
   let attempts = 0;
   /** The last attempt's result or error. */
   let last: unknown;
@@ -67,13 +75,13 @@ async function perform(flight: Flight, call: Call, judge: Judge, work: Work): Pr
 
   try {
     for (;;) {
-      if (flight.next === Next.Wait) await flight.wait();
-      if (!flight.isAdmitted) break;
+      if (slot.next === Next.Wait) await slot.wait();
+      if (!slot.isAdmitted) break;
 
-      const attempt = new Attempt(flight, ++attempts, call.cost);
-      const isWatched = flight.next === Next.Watch || call.signal !== undefined;
+      const attempt = new Attempt(slot, ++attempts, call.cost);
+      const isWatched = slot.next === Next.Watch || call.signal !== undefined;
       try {
-        last = await (isWatched ? attempt.race(flight, work, judge.isRetriable) : work(attempt));
+        last = await (isWatched ? attempt.race(slot, work, hooks.isRetriable) : work(attempt));
         wasThrown = false;
       } catch (error) {
         last = error;
@@ -81,36 +89,36 @@ async function perform(flight: Flight, call: Call, judge: Judge, work: Work): Pr
       }
 
       if (attempt.isCutShort) {
-        if (flight.next === Next.Done) throw last;
-        flight.step();
+        if (slot.next === Next.Done) throw last;
+        slot.step();
         continue;
       }
-      attempt.flight = undefined;
-      if (wasThrown && !judge.isFailure(last)) {
-        flight.end(Ending.Ignored);
+      attempt.slot = undefined;
+      if (wasThrown && !hooks.isFailure(last)) {
+        slot.end(Ending.Ignored);
         throw last;
       }
-      if (!wasThrown && !judge.isBadResult?.(last)) {
-        flight.end(Ending.Success);
-        judge.lastGood?.remember(call.key, last);
+      if (!wasThrown && !hooks.isBadResult?.(last)) {
+        slot.end(Ending.Success);
+        hooks.lastGood?.remember(call.key, last);
         return last;
       }
-      flight.fail(judge.isRetriable(last), judge.retryAfterMs(last) ?? 0);
+      slot.fail(hooks.isRetriable(last), hooks.retryAfterMs(last) ?? 0);
     }
 
     // A bad result is still the best answer when its retry is refused.
-    if (attempts === 0 || (wasThrown && flight.next === Next.Refused) || flight.next === Next.Denied) {
-      last = flight.error(attempts === 0 ? undefined : { cause: last });
+    if (attempts === 0 || (wasThrown && slot.next === Next.Refused) || slot.next === Next.Denied) {
+      last = slot.error(attempts === 0 ? undefined : { cause: last });
       wasThrown = true;
     }
-    const remembered = judge.lastGood?.recall(call.key);
-    if (flight.next !== Next.Denied && (remembered || judge.fallback)) {
-      flight.fallBack();
-      return remembered ? remembered.result : judge.fallback?.(last);
+    const remembered = hooks.lastGood?.recall(call.key);
+    if (slot.next !== Next.Denied && (remembered || hooks.fallback)) {
+      slot.fallBack();
+      return remembered ? remembered.result : hooks.fallback?.(last);
     }
     if (wasThrown) throw last;
     return last;
   } finally {
-    flight.end(Ending.Cancelled);
+    slot.end(Ending.Cancelled);
   }
 }

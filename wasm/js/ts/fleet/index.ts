@@ -82,7 +82,7 @@ export class Fleet {
     const timeoutMs = parseDuration("fleet.timeout", this.#options.timeout ?? "250ms");
     if (timeoutMs === 0) throw new RangeError("fleet.timeout: it cannot be zero");
     native.join(1);
-    this.#leases = new Leases(rules.engine, (key, ask) => this.#fetchLease(key, ask, timeoutMs));
+    this.#leases = new Leases(rules.engine, (key, parameters) => this.#fetchLease(key, parameters, timeoutMs));
 
     const { rules_url = isWholeFile && this.#server && `${this.#server}/rules` } = this.#options;
     const redis = this.#redis;
@@ -104,8 +104,8 @@ export class Fleet {
   }
 
   /** @internal */
-  lease(flight: number): void {
-    this.#leases?.want(flight);
+  lease(slot: number): void {
+    this.#leases?.request(slot);
   }
 
   #repeat(subject: string, task: () => Promise<void>): void {
@@ -117,7 +117,7 @@ export class Fleet {
     void round();
   }
 
-  /** Tells of a problem when it begins or changes, and not each time that it is met. */
+  /** Runs a task. A problem is reported when it begins or changes, and not each time that it recurs. */
   async #watch<T>(subject: string, task: () => Promise<T>): Promise<T> {
     try {
       const result = await task();
@@ -148,11 +148,11 @@ export class Fleet {
     return (await this.#request(`${this.#server}${path}`, signal, { "content-type": "application/json" }, body)).json();
   }
 
-  #fetchLease(key: string, ask: string[], timeoutMs: number): Promise<bigint[]> {
+  #fetchLease(key: string, parameters: string[], timeoutMs: number): Promise<bigint[]> {
     const send = async (signal: AbortSignal): Promise<bigint[]> => {
       if (!this.#redis && !this.#server) throw new Error("a cluster limit needs redis or server");
-      const answer = await (this.#redis?.lease(key, ask) ??
-        this.#post("/v1/lease", `{"key":"${key}","ask":[${ask}]}`, signal));
+      const answer = await (this.#redis?.lease(key, parameters) ??
+        this.#post("/v1/lease", `{"key":"${key}","ask":[${parameters}]}`, signal));
       return (answer as number[]).map(BigInt);
     };
     return this.#watch("store", () => within(timeoutMs, send));
@@ -208,7 +208,8 @@ function within<T>(ms: number, task: (signal: AbortSignal) => Promise<T>, isBack
       timer = setTimeout(then, Math.min(ms / 2, 2 ** 31 - 1));
       if (isBackground) timer.unref?.();
     };
-    // After a stall, timers fire before answers are read. One stall can use up only one of the halves.
+    // After the event loop stalls, timers fire before I/O is read. With two timers of half the length, a single stall
+    // cannot time out a request whose answer has already arrived.
     afterHalf(() =>
       afterHalf(() => {
         reject(new Error(`no answer within ${ms}ms`));

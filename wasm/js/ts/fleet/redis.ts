@@ -33,8 +33,8 @@ export class Redis {
     this.#prefix = prefix;
   }
 
-  lease(key: string, ask: string[]): Promise<unknown> {
-    return this.#run(LEASE_SCRIPT, key, ask);
+  lease(key: string, parameters: string[]): Promise<unknown> {
+    return this.#run(LEASE_SCRIPT, key, parameters);
   }
 
   async countNodes(node: string): Promise<number> {
@@ -47,7 +47,8 @@ export class Redis {
     try {
       return await ("evalSha" in client ? client.evalSha(sha, options) : client.evalsha(sha, 1, key, ...rest));
     } catch (error) {
-      // It did not run, so nothing is charged twice. With its key, the source reaches the master that lacks it.
+      // NOSCRIPT means that the script did not run, so sending its source cannot charge twice. Passing the key routes
+      // it to the cluster node that lacks the script.
       if (!`${error}`.includes("NOSCRIPT")) throw error;
       return "evalSha" in client ? client.eval(source, options) : client.eval(source, 1, key, ...rest);
     }

@@ -1,7 +1,7 @@
-// What the kinds of middleware share: one request's flight, and Weir's own replies to it.
+// What the kinds of middleware share: one request's call slot, and Weir's own replies to it.
 
+import { CallSlot, Ending, Next } from "../call-slot.js";
 import { checkNames, checkType } from "../check.js";
-import { Ending, Flight, Next } from "../flight.js";
 import { Guard } from "../guard.js";
 import { Rules } from "../rules.js";
 
@@ -39,12 +39,12 @@ export function checkMiddleware(protection: Protection, options: MiddlewareOptio
   }
   const { native } = protection.engine;
   const { handle } = protection as Partial<Guard>;
-  if (!options.key && native.needs_key(handle)) throw lackOf("key");
+  if (!options.key && native.needs_key(handle)) throw missingOption("key");
   if (handle !== undefined) return;
   for (const warning of JSON.parse(native.route_warnings())) console.warn(`weir: ${warning}`);
 }
 
-function lackOf(option: string): TypeError {
+function missingOption(option: string): TypeError {
   return new TypeError(`${option}: the rules need this, so give the middleware a function that finds it`);
 }
 
@@ -58,7 +58,7 @@ const exchangesOf = new WeakMap<object, Exchange[]>();
 
 /** @internal */
 export class Exchange {
-  readonly flight: Flight;
+  readonly slot: CallSlot;
   /** Whether the handler is waiting for more of the request's body. */
   isSending = (): boolean => false;
   readonly #protection: Protection;
@@ -68,7 +68,7 @@ export class Exchange {
   static isAdmitted(request: object, protection: Protection, { ip, key }: Parts): boolean {
     const isSame = (earlier: Exchange): boolean =>
       earlier.#protection === protection && earlier.#parts.ip === ip && earlier.#parts.key === key;
-    return exchangesOf.get(request)?.some((earlier) => isSame(earlier) && earlier.flight.isAdmitted) ?? false;
+    return exchangesOf.get(request)?.some((earlier) => isSame(earlier) && earlier.slot.isAdmitted) ?? false;
   }
 
   /** `lacks` names the options that were not given and have no default here. Rules that need one are an error. */
@@ -89,10 +89,10 @@ export class Exchange {
     const { engine } = protection;
     const now = engine.clock.now();
     const answer = engine.native.begin_request(now, (protection as Guard).handle, { part });
-    this.flight = new Flight(engine, now, answer, signal);
+    this.slot = new CallSlot(engine, now, answer, signal);
     if (lacking) {
-      this.flight.end(Ending.Ignored);
-      throw lackOf(lacking);
+      this.slot.end(Ending.Ignored);
+      throw missingOption(lacking);
     }
   }
 
@@ -103,57 +103,57 @@ export class Exchange {
 
   /** Whether the time that an admitted request takes can count against it. */
   get isTimed(): boolean {
-    const { flight } = this;
-    return flight.hasDeadline || flight.engine.native.has_breaker(flight.number);
+    const { slot } = this;
+    return slot.hasDeadline || slot.engine.native.has_breaker(slot.number);
   }
 
   /** The handler is not to blame for a slow client, so its time starts again when more of the request arrives. */
   restart(): void {
-    const { engine, number, isAdmitted } = this.flight;
+    const { engine, number, isAdmitted } = this.slot;
     if (isAdmitted) engine.native.restart(engine.clock.now(), number);
   }
 
   /** The RateLimit headers to set on the handler's response. `part` gives its own headers, and must not throw. */
   headers(status: number, part: Parts["header"]): [string, string][] {
-    const { engine, number, isAdmitted } = this.flight;
+    const { engine, number, isAdmitted } = this.slot;
     return isAdmitted ? JSON.parse(engine.native.headers(number, status, { part })) : [];
   }
 
   /** Reports the handler's status. Returns the fallback, if that is to be sent instead. */
   respond(status: number): Reply | undefined {
-    const { flight } = this;
-    if (flight.next === Next.Done) return undefined;
-    const verdict = flight.engine.native.respond(flight.engine.clock.now(), flight.number, status);
-    flight.record(verdict === 0 ? Ending.Success : Ending.Failure);
+    const { slot } = this;
+    if (slot.next === Next.Done) return undefined;
+    const verdict = slot.engine.native.respond(slot.engine.clock.now(), slot.number, status);
+    slot.record(verdict === 0 ? Ending.Success : Ending.Failure);
     return verdict === 2 ? this.#reply(false) : undefined;
   }
 
   /** Reports that the handler is late. It keeps its slots, unless all that it does is wait for its client. */
   timeOut(): Reply {
-    this.flight.record(this.#outcome("timed_out"));
+    this.slot.record(this.#outcome("timed_out"));
     const reply = this.#reply(true);
-    if (this.isSending()) this.flight.end(Ending.Ignored);
+    if (this.isSending()) this.slot.end(Ending.Ignored);
     return reply;
   }
 
   /** Ends a running request whose response is over or broken off, or whose client has hung up. */
   close(isBroken = false): void {
-    if (this.flight.isAdmitted) this.flight.end(this.#outcome(isBroken ? "broken" : "client_left"));
+    if (this.slot.isAdmitted) this.slot.end(this.#outcome(isBroken ? "broken" : "client_left"));
   }
 
   #outcome(ending: "timed_out" | "broken" | "client_left"): Ending {
-    return this.flight.engine.native.outcome_without_response(this.flight.number, ending, this.isSending());
+    return this.slot.engine.native.outcome_without_response(this.slot.number, ending, this.isSending());
   }
 
   /** Ends a request that was not admitted. */
   refuse(): Reply {
     const reply = this.#reply(false);
-    this.flight.end(Ending.Ignored);
+    this.slot.end(Ending.Ignored);
     return reply;
   }
 
   #reply(hasTimedOut: boolean): Reply {
-    const { engine, number } = this.flight;
+    const { engine, number } = this.slot;
     return JSON.parse(engine.native.reply(engine.clock.now(), number, hasTimedOut) as string);
   }
 }

@@ -1,4 +1,4 @@
-import { Ending, Next } from "../flight.js";
+import { Ending, Next } from "../call-slot.js";
 import {
   checkMiddleware,
   Exchange,
@@ -56,7 +56,7 @@ function send(response: NodeResponse, [status, headers, body]: Reply, { writeHea
   end.call(response, body);
 }
 
-/** Lets a handler give a response that has been sent for it, to no effect and with no error. */
+/** Once Weir has replied in the handler's place, makes the handler's own writes do nothing instead of throwing. */
 function mute(response: NodeResponse, onAnswer: () => void): void {
   for (const name of [...WRITERS, "setHeader", "setHeaders", "appendHeader", "removeHeader", "flushHeaders"]) {
     (response as unknown as Methods)[name] = (...parameters) => {
@@ -145,8 +145,8 @@ function follow(
     for (const name in response.getHeaders()) response.removeHeader(name);
     for (const name in earlierHeaders) response.setHeader(name, earlierHeaders[name] as string);
     send(response, reply, originals as unknown as NodeResponse);
-    mute(response, () => exchange.flight.end(Ending.Ignored));
-    // For the middleware that has wrapped our methods, and so calls them still.
+    mute(response, () => exchange.slot.end(Ending.Ignored));
+    // Later middleware may have wrapped our methods and still call them, so those must be muted too.
     for (const name of WRITERS) originals[name] = methods[name] as Methods[string];
   };
 
@@ -167,8 +167,8 @@ function follow(
     };
   }
   followUpload(exchange, request as unknown as Incoming);
-  exchange.flight.watch((reason) => {
-    if (exchange.flight.next === Next.Done) return;
+  exchange.slot.watch((reason) => {
+    if (exchange.slot.next === Next.Done) return;
     hasStatus = true;
     onTimeout();
     // Once it has answered, Node would let a stalled upload keep its connection, and the handler wait for it.
@@ -210,7 +210,7 @@ export function expressMiddleware<Request extends NodeRequest = NodeRequest>(
       return option === "key" && !key;
     });
     exchange.attachTo(request);
-    const { flight } = exchange;
+    const { slot } = exchange;
     if (mayWarn && usesAddress && (request as Partial<Incoming>).app?.get?.("trust proxy")) {
       mayWarn = false;
       if (!protection.engine.native.trusts_hops()) console.warn(TRUST_PROXY);
@@ -225,8 +225,8 @@ export function expressMiddleware<Request extends NodeRequest = NodeRequest>(
     });
 
     const proceed = (): void => {
-      if (flight.next === Next.Done) return;
-      if (flight.isAdmitted) {
+      if (slot.next === Next.Done) return;
+      if (slot.isAdmitted) {
         if (response.locals) response.locals.signal = withEarlier(response.locals.signal, controller.signal);
         follow(exchange, request, response, controller, () => {
           hasTimedOut = true;
@@ -236,9 +236,9 @@ export function expressMiddleware<Request extends NodeRequest = NodeRequest>(
         send(response, exchange.refuse());
       }
     };
-    if (flight.next !== Next.Wait) proceed();
+    if (slot.next !== Next.Wait) proceed();
     else
-      flight
+      slot
         .wait()
         .then(proceed)
         .catch((error) => controller.signal.aborted || next(error));

@@ -1,6 +1,6 @@
 import { checkNames, checkType } from "../check.js";
 import { Guard } from "../guard.js";
-import { type Judge, run } from "../run.js";
+import { type ResolvedHooks, run } from "../run.js";
 import type { RunOptions } from "../types.js";
 
 type Input = string | URL | Request;
@@ -91,7 +91,7 @@ export function guardedFetch<Fallback = never>(
   options: GuardedFetchOptions = {},
 ): (input: Input, init?: RequestInit, call?: Omit<RunOptions, "signal">) => Promise<Response | Fallback> {
   if (!(guard instanceof Guard)) throw new TypeError("guard: expected a guard");
-  if (guard.judge.lastGood) throw new TypeError("last_good: a response can be read only once; use guard.run");
+  if (guard.hooks.lastGood) throw new TypeError("last_good: a response can be read only once; use guard.run");
   checkNames(options, ["fetch", "retry_methods"]);
   // The result may itself be made the global.
   const original = fetch;
@@ -99,7 +99,7 @@ export function guardedFetch<Fallback = never>(
   const { retry_methods = ["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"] } = options;
   checkType("fetch", send, "function");
   if (!Array.isArray(retry_methods)) throw new TypeError("retry_methods: expected a list");
-  const { engine, handle, judge: own } = guard;
+  const { engine, handle, hooks: own } = guard;
 
   const guarded = async (input: Input, given?: RequestInit, call: RunOptions = {}): Promise<Response | Fallback> => {
     const request = input instanceof Request ? input : undefined;
@@ -113,7 +113,7 @@ export function guardedFetch<Fallback = never>(
       new Headers(init.headers ?? request?.headers).has("idempotency-key");
     const canRepeat = isIdempotent && !isStream(init.body) && engine.native.retries(handle);
 
-    const judge: Judge = {
+    const hooks: ResolvedHooks = {
       ...own,
       isFailure: (error) =>
         !(mistake && mistake.message === (error as Error | undefined)?.message) &&
@@ -144,7 +144,7 @@ export function guardedFetch<Fallback = never>(
 
     let result: unknown;
     try {
-      result = await run(engine, handle, judge, work, { ...call, signal });
+      result = await run(engine, handle, hooks, work, { ...call, signal });
       return result as Response | Fallback;
     } finally {
       if (result !== latest) discard();

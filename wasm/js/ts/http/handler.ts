@@ -1,7 +1,7 @@
 // Middleware for handlers that take a Request and give a Response.
 
+import { Ending, Next } from "../call-slot.js";
 import { checkType } from "../check.js";
-import { Ending, Next } from "../flight.js";
 import type { Anything } from "../types.js";
 import {
   checkMiddleware,
@@ -28,7 +28,7 @@ function isOrdinary(message: Request | Response, { prototype }: typeof Request |
 }
 
 function withHeaders(response: Response, headers: [string, string][]): Response {
-  // An upgrade cannot be copied.
+  // A response that upgrades the protocol cannot be copied.
   if (headers.length === 0 || response.status < 200) return response;
   const setOn = (target: Response): Response => {
     for (const [name, value] of headers) target.headers.set(name, value);
@@ -83,17 +83,17 @@ function followUpload(exchange: Exchange, request: Request, timeout: AbortSignal
     reads > 0 || (request.bodyUsed && Reflect.get(request.body ?? {}, Symbol.for("nodejs.stream.readable")) === true);
 }
 
-/** Runs an admitted request's handler. One that is late is answered for, and keeps its slots until it ends. */
+/** Runs an admitted request's handler. If it times out, Weir replies, and it keeps its slots until it ends. */
 function handle(exchange: Exchange, request: Request, handler: Handler): Promise<Response | Reply> {
-  const { flight } = exchange;
-  const timeout = flight.hasDeadline ? new AbortController() : undefined;
-  // This goes before the flight's own listener, which does not know whether the client was still sending.
+  const { slot } = exchange;
+  const timeout = slot.hasDeadline ? new AbortController() : undefined;
+  // This must be added before the call slot's own listener, which does not know whether the client was still sending.
   const onHangUp = (): void => exchange.close();
   if (exchange.isTimed) request.signal.addEventListener("abort", onHangUp);
 
   return new Promise((resolve, reject) => {
-    flight.watch((reason) => {
-      if (flight.next === Next.Done) return;
+    slot.watch((reason) => {
+      if (slot.next === Next.Done) return;
       request.signal.removeEventListener("abort", onHangUp);
       resolve(exchange.timeOut());
       timeout?.abort(reason);
@@ -113,14 +113,14 @@ function handle(exchange: Exchange, request: Request, handler: Handler): Promise
         return fallbackFor(500) ?? Promise.reject(error);
       } finally {
         request.signal.removeEventListener("abort", onHangUp);
-        flight.end(Ending.Ignored);
+        slot.end(Ending.Ignored);
       }
     };
     answer().then(resolve, reject);
   });
 }
 
-// Cloudflare sets its header itself. Anywhere else a client could.
+// `cf-connecting-ip` is trusted only on Cloudflare, which sets it. Anywhere else a client could forge it.
 const isFromCloudflare = (request: Request): boolean => (request as { cf?: unknown }).cf !== undefined;
 
 function partsOf<Arguments extends unknown[]>(
@@ -149,8 +149,8 @@ async function protect(
   const lacks = (option: string): boolean =>
     option === "ip" ? !ip && !isFromCloudflare(request) : option === "key" && !key;
   const exchange = new Exchange(protection, parts, request.signal, lacks);
-  if (exchange.flight.next === Next.Wait) await exchange.flight.wait();
-  return exchange.flight.isAdmitted ? handle(exchange, request, handler) : exchange.refuse();
+  if (exchange.slot.next === Next.Wait) await exchange.slot.wait();
+  return exchange.slot.isAdmitted ? handle(exchange, request, handler) : exchange.refuse();
 }
 
 /**

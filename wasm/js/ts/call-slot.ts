@@ -1,4 +1,4 @@
-// One call's passage through an engine. Wasm says what comes next, and this does the sleeping.
+// The JavaScript side of one call in progress. Wasm decides each step, and this sets the timers and listeners.
 
 import { offAbort, onAbort } from "./abort.js";
 import type { Call } from "./call.js";
@@ -8,7 +8,7 @@ import type { Engine } from "./engine.js";
 import { RefusedError, TimeoutError } from "./errors.js";
 import { reasonAt, writeKey } from "./native.js";
 
-/** As in `src/flight.rs`. */
+/** As in `src/call_slot.rs`. */
 export enum Next {
   Wait,
   Call,
@@ -32,18 +32,18 @@ const HAS_EVENTS = 8;
 const WANTS_LEASE = 16;
 const NUMBER_SHIFT = 5;
 const NO_ROOM = 2 ** 32 - 1;
-/** Tracking a flight costs more than the flight, so it begins only once this many are out. */
-const CROWD = 1024;
+/** Registering with `abandoned` costs more than the rest of a call, so only slots from this number up do it. */
+const FIRST_TRACKED = 1024;
 
-/** Ends the flights that nothing can end any more: work that never settles, and requests that Workers dropped. */
-const vanished = globalThis.FinalizationRegistry
+/** Ends calls that are garbage-collected unfinished: work that never settles, and requests that Workers dropped. */
+const abandoned = globalThis.FinalizationRegistry
   ? new FinalizationRegistry<[Engine, number]>(([engine, number]) => {
       engine.native.end(engine.clock.now(), number, Ending.Ignored);
       engine.takeEvents();
     })
   : undefined;
 
-export class Flight {
+export class CallSlot {
   declare readonly engine: Engine;
   declare readonly number: number;
   declare readonly signal: AbortSignal | undefined;
@@ -62,15 +62,15 @@ export class Flight {
     this.now = now;
     this.isTracked = false;
     this.unwatch = undefined;
-    if (this.number >= CROWD) this.track();
-    if (answer & (HAS_EVENTS | WANTS_LEASE)) this.follow(answer);
+    if (this.number >= FIRST_TRACKED) this.track();
+    if (answer & (HAS_EVENTS | WANTS_LEASE)) this.applyAnswer(answer);
   }
 
-  static begin(engine: Engine, handle: number, call: Call, now = engine.clock.now()): Flight {
+  static begin(engine: Engine, handle: number, call: Call, now = engine.clock.now()): CallSlot {
     const { cost, priority, signal, maxWait, waitsOutRefusals } = call;
     if (signal?.aborted) throw signal.reason;
     const answer = engine.native.begin(now, handle, writeKey(call.key), cost, priority, maxWait, waitsOutRefusals);
-    return new Flight(engine, now, answer, signal);
+    return new CallSlot(engine, now, answer, signal);
   }
 
   get isAdmitted(): boolean {
@@ -82,7 +82,7 @@ export class Flight {
   }
 
   private track(): void {
-    if (!this.isTracked) vanished?.register(this, [this.engine, this.number], this);
+    if (!this.isTracked) abandoned?.register(this, [this.engine, this.number], this);
     this.isTracked = true;
   }
 
@@ -91,18 +91,18 @@ export class Flight {
     return this.now;
   }
 
-  private follow(answer: number): void {
+  private applyAnswer(answer: number): void {
     this.next = answer & (HAS_EVENTS - 1);
-    if (this.next === Next.Done && this.isTracked) vanished?.unregister(this);
+    if (this.next === Next.Done && this.isTracked) abandoned?.unregister(this);
     if (answer & WANTS_LEASE) this.engine.fleet?.lease(this.number);
     if (answer & HAS_EVENTS) this.engine.takeEvents();
   }
 
   step(): void {
-    this.follow(this.engine.native.step(this.readClock(), this.number));
+    this.applyAnswer(this.engine.native.step(this.readClock(), this.number));
   }
 
-  /** Sleeps through queues, delays and pauses, until the call is admitted or refused. An abort ends the flight. */
+  /** Sleeps through queues, delays and pauses, until the call is admitted or refused. An abort ends the call. */
   async wait(): Promise<void> {
     const { engine, number, signal } = this;
     while (this.next === Next.Wait) {
@@ -128,8 +128,8 @@ export class Flight {
   }
 
   /**
-   * Keeps an admitted call's slots from expiring, and interrupts it at its deadline. An abort ends the flight,
-   * and interrupts it too.
+   * Renews an admitted call's bulkhead slot, and calls `interrupt` at its deadline. If the caller's signal is aborted,
+   * this ends the call and then calls `interrupt`.
    */
   watch(interrupt: (reason: unknown) => void): void {
     const { engine, number, signal } = this;
@@ -169,48 +169,48 @@ export class Flight {
     this.unwatch = undefined;
   }
 
-  /** Reports how the call went. It keeps its slots, and no longer has a deadline. */
+  /** Records the outcome. The call keeps its bulkhead slot, and no longer has a deadline. */
   record(ending: Ending): void {
-    if (this.next !== Next.Done) this.follow(this.engine.native.record(this.readClock(), this.number, ending));
+    if (this.next !== Next.Done) this.applyAnswer(this.engine.native.record(this.readClock(), this.number, ending));
   }
 
   /** Reports a failure, after which there may be a retry. */
   fail(isRetriable: boolean, retryAfterMs: number): void {
-    this.follow(this.engine.native.fail(this.readClock(), this.number, isRetriable, retryAfterMs));
+    this.applyAnswer(this.engine.native.fail(this.readClock(), this.number, isRetriable, retryAfterMs));
   }
 
-  /** Reports a timeout. The flight that is returned holds the work's slots. This one must `step` next. */
-  timeOut(isRetriable: boolean): Flight {
+  /** Reports a timeout; call `step` next. Returns a new call slot, which holds the bulkhead slot of the late work. */
+  timeOut(isRetriable: boolean): CallSlot {
     const now = this.readClock();
-    const straggler = new Flight(
+    const timedOut = new CallSlot(
       this.engine,
       now,
       this.engine.native.time_out(now, this.number, isRetriable),
       undefined,
     );
-    straggler.track();
-    return straggler;
+    timedOut.track();
+    return timedOut;
   }
 
-  /** Gives back all that the flight holds. Only the first time counts. */
+  /** Ends the call and releases all that it holds. Later calls do nothing. */
   end(ending: Ending): void {
     if (this.next === Next.Done) return;
     this.stopWatching();
-    this.follow(this.engine.native.end(this.engine.clock.now(), this.number, ending));
+    this.applyAnswer(this.engine.native.end(this.engine.clock.now(), this.number, ending));
   }
 
-  /** Ends it, and counts a fallback. */
+  /** Ends the call, and counts a fallback. */
   fallBack(): void {
-    this.follow(this.engine.native.fall_back(this.now, this.number));
+    this.applyAnswer(this.engine.native.fall_back(this.now, this.number));
   }
 
-  /** The error for a flight that was not admitted. */
+  /** The error for a call that was not admitted. */
   error(options?: { cause: unknown }): Error {
     const [reason, retryAfterMs] = this.engine.native.refusal(this.number);
     return reason === undefined ? new TimeoutError() : new RefusedError(reasonAt(reason), retryAfterMs, options);
   }
 
-  /** Ends a flight that was not admitted, and throws. */
+  /** If the call was not admitted, ends it and throws. */
   assertAdmitted(): void {
     if (this.isAdmitted) return;
     const error = this.error();
@@ -218,7 +218,7 @@ export class Flight {
     throw error;
   }
 
-  /** A function that gives the call's real cost, once. It outlives the flight. */
+  /** Returns a function that reports the call's real cost, once. It still works after the call has ended. */
   settler(charged: number): (cost: number) => void {
     const { engine } = this;
     let charges: BigUint64Array | undefined = engine.native.charges(this.number);

@@ -1,4 +1,5 @@
-//! Rules that JavaScript has already parsed, as a serde parser. A JSON parser in wasm would cost 7 KB.
+//! A serde deserializer for a JavaScript value that has been flattened into numbers and strings.
+//! A JSON parser in wasm would cost 7 KB.
 
 use std::fmt;
 
@@ -8,17 +9,17 @@ use wasm_bindgen::prelude::wasm_bindgen;
 
 #[wasm_bindgen]
 extern "C" {
-    /// See `ts/tape.ts`.
-    pub type Tape;
+    /// See `ts/flattened.ts`.
+    pub type Flattened;
 
     #[wasm_bindgen(method, js_name = next)]
-    fn number(this: &Tape) -> f64;
+    fn number(this: &Flattened) -> f64;
 
     #[wasm_bindgen(method, js_name = next)]
-    fn text(this: &Tape) -> String;
+    fn text(this: &Flattened) -> String;
 }
 
-/// The loader keeps the cause itself.
+/// An error with no details, since the rule loader records those itself.
 #[derive(Debug)]
 pub struct Stopped;
 
@@ -36,10 +37,10 @@ impl Error for Stopped {
     }
 }
 
-impl<'de> Deserializer<'de> for &Tape {
+impl<'de> Deserializer<'de> for &Flattened {
     type Error = Stopped;
 
-    /// The numbers are those of `Kind` in `ts/tape.ts`.
+    /// The numbers are those of `Kind` in `ts/flattened.ts`.
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Stopped> {
         match self.number() as u8 {
             1 => visitor.visit_bool(self.number() != 0.0),
@@ -59,7 +60,7 @@ impl<'de> Deserializer<'de> for &Tape {
 }
 
 /// How many of a list's items, or of a mapping's entries, are still to come.
-struct Parts<'a>(&'a Tape, usize);
+struct Parts<'a>(&'a Flattened, usize);
 
 impl<'de> SeqAccess<'de> for Parts<'_> {
     type Error = Stopped;
