@@ -11,7 +11,7 @@ function guarded(options) {
 }
 const B = { consecutive_failures: 1, open_for: "1s" };
 
-// With no options a lone breaker takes a shorter way, which must behave alike.
+// With no options, a breaker alone takes the fast path, which must behave as the general path does.
 for (const options of [undefined, { cost: 1 }]) {
   test(`a breaker opens, sends one probe and closes (options: ${JSON.stringify(options)})`, async () => {
     const { clock, run, stats } = guarded({ breaker: B });

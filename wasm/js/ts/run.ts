@@ -53,9 +53,7 @@ function runFastPath(
 ): Promise<unknown> {
   const failed = (error: unknown): Promise<unknown> => {
     const slot = new CallSlot(engine, start, engine.native.resume(handle, pass, start), undefined);
-    return perform(slot, DEFAULT_CALL, hooks, (attempt) =>
-      attempt.number === 1 ? Promise.reject(error) : work(attempt),
-    );
+    return perform(slot, DEFAULT_CALL, hooks, work, { error });
   };
   try {
     return Promise.resolve(work(new Attempt(undefined, 1, 1))).then((result) => {
@@ -67,13 +65,30 @@ function runFastPath(
   }
 }
 
-async function perform(slot: CallSlot, call: Call, hooks: ResolvedHooks, work: Work): Promise<unknown> {
-  let attempts = 0;
+/** Reports an attempt's error or bad result. An error that is not a failure ends the call, and is thrown again. */
+function reportFailure(slot: CallSlot, hooks: ResolvedHooks, failure: unknown, wasThrown: boolean): void {
+  if (wasThrown && !hooks.isFailure(failure)) {
+    slot.end(Ending.Ignored);
+    throw failure;
+  }
+  slot.fail(hooks.isRetriable(failure), hooks.retryAfterMs(failure) ?? 0);
+}
+
+/** The general path. `firstAttempt` is given if the call began on the fast path, and has thrown there. */
+async function perform(
+  slot: CallSlot,
+  call: Call,
+  hooks: ResolvedHooks,
+  work: Work,
+  firstAttempt?: { error: unknown },
+): Promise<unknown> {
+  let attempts = firstAttempt ? 1 : 0;
   /** The last attempt's result or error. */
-  let last: unknown;
-  let wasThrown = false;
+  let last = firstAttempt?.error;
+  let wasThrown = firstAttempt !== undefined;
 
   try {
+    if (firstAttempt) reportFailure(slot, hooks, last, true);
     for (;;) {
       if (slot.next === Next.Wait) await slot.wait();
       if (!slot.isAdmitted) break;
@@ -94,16 +109,12 @@ async function perform(slot: CallSlot, call: Call, hooks: ResolvedHooks, work: W
         continue;
       }
       attempt.slot = undefined;
-      if (wasThrown && !hooks.isFailure(last)) {
-        slot.end(Ending.Ignored);
-        throw last;
-      }
       if (!wasThrown && !hooks.isBadResult?.(last)) {
         slot.end(Ending.Success);
         hooks.lastGood?.remember(call.key, last);
         return last;
       }
-      slot.fail(hooks.isRetriable(last), hooks.retryAfterMs(last) ?? 0);
+      reportFailure(slot, hooks, last, wasThrown);
     }
 
     // A bad result is still the best answer when its retry is refused.
