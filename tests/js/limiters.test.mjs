@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { fixedWindow, leakyBucket, slidingLog, slidingWindow, tokenBucket, warmUp } from "weir-js";
-import { TestClock, track } from "./support.mjs";
+import { runModule, TestClock, track } from "./support.mjs";
 
 const DAY = 86_400_000;
 const passes = (calls, attempt) => Array.from({ length: calls }, attempt).filter(Boolean).length;
@@ -169,4 +169,17 @@ test("waiters that are aborted together leave a pacer free", async () => {
   controller.abort();
   await Promise.allSettled(calls);
   assert.equal(pacer.decide().retryAfterMs, 1000);
+});
+
+test("a limiter that is made after `performance` is replaced follows the replacement", async () => {
+  await runModule(`
+    import assert from "node:assert/strict";
+    import { tokenBucket } from "weir-js";
+    const earlier = tokenBucket({ rate: "1/h" });
+    let time = 0;
+    globalThis.performance = { timeOrigin: performance.timeOrigin, now: () => time };
+    const later = tokenBucket({ rate: "1/h" });
+    assert.deepEqual([earlier.tryAcquire(), later.tryAcquire()], [true, true]);
+    time += 3_600_000;
+    assert.deepEqual([earlier.tryAcquire(), later.tryAcquire()], [false, true]);`);
 });

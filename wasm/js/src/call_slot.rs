@@ -14,8 +14,6 @@ use crate::{Native, SLOT_EXPIRY, has_room};
 
 pub type Engine<'a, 'b> = Waiting<'a, ForCall<'b, Heap, Memory<Heap>>, HeapWaitList>;
 
-type Action<'a> = dyn FnMut(&mut Run<()>, &mut Engine<'_, '_>, &Call<'_>) + 'a;
-
 /// What JavaScript does next. Keep these, and the flags below, the same as in `ts/call-slot.ts`.
 #[derive(Clone, Copy, PartialEq)]
 enum Next {
@@ -94,15 +92,8 @@ impl Native {
     pub(crate) fn with_slot<T>(
         &mut self,
         number: usize,
-        mut action: impl FnMut(&mut Run<()>, &mut Engine<'_, '_>, &Call<'_>) -> T,
+        action: impl FnOnce(&mut Run<()>, &mut Engine<'_, '_>, &Call<'_>) -> T,
     ) -> Option<T> {
-        let mut result = None;
-        self.with_slot_dyn(number, &mut |run, engine, call| result = Some(action(run, engine, call)));
-        result
-    }
-
-    #[inline(never)]
-    fn with_slot_dyn(&mut self, number: usize, action: &mut Action<'_>) -> Option<()> {
         let slot = self.slots.all.get_mut(number)?;
         let keys = slot.exchange.as_ref().map(Exchange::keys);
         let call = match slot.exchange.as_ref().zip(keys.as_ref()) {
@@ -110,8 +101,8 @@ impl Native {
             None => keyed(slot.call, slot.has_key.then_some(&slot.key)),
         };
         let mut engine = self.engine.for_call(&mut slot.state);
-        action(&mut slot.run, &mut Waiting::new(&mut engine, &mut self.waiters, Some(number as u64)), &call);
-        Some(())
+        let mut guard = Waiting::new(&mut engine, &mut self.waiters, Some(number as u64));
+        Some(action(&mut slot.run, &mut guard, &call))
     }
 
     fn answer(&mut self, number: usize, next: Next) -> u32 {

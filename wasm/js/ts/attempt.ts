@@ -65,19 +65,25 @@ export class Attempt {
           reject(error);
         }
       });
-      const ended =
-        <V>(settle: (value: V) => void) =>
-        (value: V): void => {
-          if (this.isCutShort) this.slot?.end(Ending.Ignored);
-          else slot.stopWatching();
-          this.slot = undefined;
-          settle(value);
-        };
+      const onResult = (result: Awaited<T>): void => {
+        this.workEnded(slot);
+        resolve(result);
+      };
+      const onError = (error: unknown): void => {
+        this.workEnded(slot);
+        reject(error);
+      };
       try {
-        if (!this.isCutShort) Promise.resolve(work(this)).then(ended(resolve), ended(reject));
+        if (!this.isCutShort) Promise.resolve(work(this)).then(onResult, onError);
       } catch (error) {
-        ended(reject)(error);
+        onError(error);
       }
     });
+  }
+
+  private workEnded(slot: CallSlot): void {
+    if (this.isCutShort) this.slot?.end(Ending.Ignored);
+    else slot.stopWatching();
+    this.slot = undefined;
   }
 }

@@ -3,7 +3,7 @@
 import { offAbort, onAbort } from "./abort.js";
 import type { Call } from "./call.js";
 import { checkCount } from "./check.js";
-import { startTimer } from "./clock.js";
+import { startTimer, unref } from "./clock.js";
 import type { Engine } from "./engine.js";
 import { RefusedError, TimeoutError } from "./errors.js";
 import { reasonAt, writeKey } from "./native.js";
@@ -51,7 +51,9 @@ export class CallSlot {
   /** When `next` was decided. */
   declare private now: number;
   declare private isTracked: boolean;
-  declare private unwatch: (() => void) | undefined;
+  /** These two are set while the call is watched. */
+  declare private timer: unknown;
+  declare private abortListener: (() => void) | undefined;
 
   constructor(engine: Engine, now: number, answer: number, signal: AbortSignal | undefined) {
     if (answer === NO_ROOM) throw new RangeError("WebAssembly has no memory left for another call");
@@ -61,7 +63,8 @@ export class CallSlot {
     this.next = answer & (HAS_EVENTS - 1);
     this.now = now;
     this.isTracked = false;
-    this.unwatch = undefined;
+    this.timer = undefined;
+    this.abortListener = undefined;
     if (this.number >= FIRST_TRACKED) this.track();
     if (answer & (HAS_EVENTS | WANTS_LEASE)) this.applyAnswer(answer);
   }
@@ -132,41 +135,47 @@ export class CallSlot {
    * this ends the call and then calls `interrupt`.
    */
   watch(interrupt: (reason: unknown) => void): void {
-    const { engine, number, signal } = this;
-    let timer: unknown;
-    const sleep = (): void => {
-      const delay = engine.native.delay(this.now, number);
-      if (delay > 0) {
-        timer = startTimer(engine.clock, check, delay);
-        // Only a deadline is worth keeping Node open for.
-        if (!engine.native.has_deadline(number)) (timer as { unref?(): void } | undefined)?.unref?.();
-        return;
-      }
+    const { signal } = this;
+    this.stopWatching();
+    if (signal) {
+      this.abortListener = () => {
+        this.end(Ending.Cancelled);
+        interrupt(signal.reason);
+      };
+      onAbort(signal, this.abortListener);
+    }
+    if (signal?.aborted) this.abortListener?.();
+    else this.setTimer(interrupt);
+  }
+
+  /** Sets a timer for the next renewal or the deadline, or interrupts the call if its deadline has passed. */
+  private setTimer(interrupt: (reason: unknown) => void): void {
+    const { native, clock } = this.engine;
+    const delay = native.delay(this.now, this.number);
+    if (delay > 0) {
+      const renew = (): void => {
+        native.renew(this.readClock(), this.number);
+        this.setTimer(interrupt);
+      };
+      this.timer = startTimer(clock, renew, delay);
+      // Only a deadline is worth keeping Node open for.
+      if (!native.has_deadline(this.number)) unref(this.timer);
+    } else {
       this.stopWatching();
       interrupt(new TimeoutError());
-    };
-    const check = (): void => {
-      engine.native.renew(this.readClock(), number);
-      sleep();
-    };
-    const abort = (): void => {
-      this.end(Ending.Cancelled);
-      interrupt(signal?.reason);
-    };
-
-    this.stopWatching();
-    this.unwatch = () => {
-      if (timer !== undefined) engine.clock.clearTimeout(timer);
-      if (signal) offAbort(signal, abort);
-    };
-    if (signal) onAbort(signal, abort);
-    if (signal?.aborted) abort();
-    else sleep();
+    }
   }
 
   stopWatching(): void {
-    this.unwatch?.();
-    this.unwatch = undefined;
+    if (this.timer !== undefined) {
+      // Node keeps a list of timers for each delay. Clearing the last timer deletes the list, unless that timer is
+      // unreferenced, and making the list again for the next call would add a quarter to its cost.
+      unref(this.timer);
+      this.engine.clock.clearTimeout(this.timer);
+    }
+    if (this.signal && this.abortListener) offAbort(this.signal, this.abortListener);
+    this.timer = undefined;
+    this.abortListener = undefined;
   }
 
   /** Records the outcome. The call keeps its bulkhead slot, and no longer has a deadline. */
