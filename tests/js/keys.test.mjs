@@ -168,3 +168,14 @@ test("an overdue call frees only its own slot once max_hold has changed", async 
   running.finish("success");
   (await bulkhead.acquire()).finish("success");
 });
+
+test("a clock that itself uses a limiter does not change the call's key", () => {
+  const other = tokenBucket({ rate: "1/h", key: "key" });
+  const clock = new TestClock();
+  clock.now = () => {
+    other.tryAcquire("z");
+    return 0;
+  };
+  const limiter = tokenBucket({ rate: "1/h", key: "key", clock });
+  assert.deepEqual([limiter.tryAcquire("a"), limiter.tryAcquire("b"), limiter.tryAcquire("a")], [true, true, false]);
+});

@@ -20,6 +20,10 @@ const run = (...command: [string, ...string[]]): string =>
 rmSync("build", { recursive: true, force: true });
 mkdirSync(PACKAGE, { recursive: true });
 run("cargo", "run", "-q", "--locked", "-p", "weir-bindgen", "--", module, "build");
+// Wasm has no 128-bit multiply, so each one in a key's hash calls `__multi3`, which rustc cannot inline. This inlines
+// such routines, and leaves out Rust's own functions, whose names have colons.
+const INLINE_ROUTINES = ["--no-inline=*::*", "--always-inline-max-function-size=100", "--inlining", "--debuginfo"];
+run("wasm-opt", ...INLINE_ROUTINES, "build/weir_bg.wasm", "-o", "build/inlined.wasm");
 run(
   "wasm-opt",
   "--flatten",
@@ -31,7 +35,7 @@ run(
   "--low-memory-unused",
   "--strip-producers",
   "--strip-debug",
-  "build/weir_bg.wasm",
+  "build/inlined.wasm",
   "-o",
   `${PACKAGE}/weir.wasm`,
 );

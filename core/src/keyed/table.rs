@@ -216,7 +216,7 @@ impl Table<'_> {
         self.search(tag, Group::of(tag, self.slots.len())).ok()
     }
 
-    /// The short way for a key that has a slot. See [`Meter::spend_fast`].
+    /// The fast path for a key that has a slot. See [`Meter::spend_fast`].
     #[inline(always)]
     pub fn spend_fast<A: Algorithm>(
         &mut self,

@@ -48,6 +48,7 @@ export class Limiter {
   readonly #native: Native;
   readonly #address: number;
   readonly #clock: Clock;
+  readonly #hasSystemClock: boolean;
   #isKeyed: boolean;
 
   /** @internal */
@@ -59,6 +60,7 @@ export class Limiter {
     this.#native = this.#engine.native;
     this.#address = this.#engine.address;
     this.#clock = this.#engine.clock;
+    this.#hasSystemClock = clock === undefined;
     this.#isKeyed = settings.key != null;
     this.#native.handle("limiter");
   }
@@ -96,7 +98,19 @@ export class Limiter {
   }
 
   #spend(key: string | undefined, cost: number, priority: number): boolean {
-    const answer = raw.spend(this.#address, this.#clock.now(), writeKey(key), cost, priority);
+    let now: number;
+    let keyLength: number;
+    if (this.#hasSystemClock) {
+      // The key is written a byte at a time and hashed a word at a time, which stalls the processor if one follows
+      // straight after the other. Reading the clock in between hides the stall.
+      keyLength = writeKey(key);
+      now = this.#clock.now();
+    } else {
+      // A custom clock could itself call Weir, and overwrite the key.
+      now = this.#clock.now();
+      keyLength = writeKey(key);
+    }
+    const answer = raw.spend(this.#address, now, keyLength, cost, priority);
     if (answer & HAS_EVENTS) this.#engine.takeEvents();
     return (answer & IS_ADMITTED) !== 0;
   }
