@@ -1,10 +1,10 @@
 import type { LimitSection } from "../build/rule-file.js";
 import { CALL_OPTIONS, type Call, readCall, WAIT_OPTIONS } from "./call.js";
+import { CallSlot, Ending, Next } from "./call-slot.js";
 import { checkObject } from "./check.js";
 import type { Clock } from "./clock.js";
 import { Engine } from "./engine.js";
 import type { Reason } from "./errors.js";
-import { Ending, Flight, Next } from "./flight.js";
 import { type Native, raw, reasonAt, writeKey } from "./native.js";
 import type { CallOptions, HostOptions, Restored, WaitOptions } from "./types.js";
 
@@ -48,6 +48,7 @@ export class Limiter {
   readonly #native: Native;
   readonly #address: number;
   readonly #clock: Clock;
+  readonly #hasSystemClock: boolean;
   #isKeyed: boolean;
 
   /** @internal */
@@ -59,6 +60,7 @@ export class Limiter {
     this.#native = this.#engine.native;
     this.#address = this.#engine.address;
     this.#clock = this.#engine.clock;
+    this.#hasSystemClock = clock === undefined;
     this.#isKeyed = settings.key != null;
     this.#native.handle("limiter");
   }
@@ -96,7 +98,19 @@ export class Limiter {
   }
 
   #spend(key: string | undefined, cost: number, priority: number): boolean {
-    const answer = raw.spend(this.#address, this.#clock.now(), writeKey(key), cost, priority);
+    let now: number;
+    let keyLength: number;
+    if (this.#hasSystemClock) {
+      // The key is written a byte at a time and hashed a word at a time, which stalls the processor if one follows
+      // straight after the other. Reading the clock in between hides the stall.
+      keyLength = writeKey(key);
+      now = this.#clock.now();
+    } else {
+      // A custom clock could itself call Weir, and overwrite the key.
+      now = this.#clock.now();
+      keyLength = writeKey(key);
+    }
+    const answer = raw.spend(this.#address, now, keyLength, cost, priority);
     if (answer & HAS_EVENTS) this.#engine.takeEvents();
     return (answer & IS_ADMITTED) !== 0;
   }
@@ -116,10 +130,10 @@ export class Limiter {
    */
   async acquire(call?: string | number | WaitOptions): Promise<void> {
     const waitsOutRefusals = !CAN_DELAY.includes(this.#algorithm);
-    const flight = Flight.begin(this.#engine, 0, { ...this.#read(call, WAIT_OPTIONS), waitsOutRefusals });
-    if (flight.next === Next.Wait) await flight.wait();
-    flight.assertAdmitted();
-    flight.end(Ending.Success);
+    const slot = CallSlot.begin(this.#engine, 0, { ...this.#read(call, WAIT_OPTIONS), waitsOutRefusals });
+    if (slot.next === Next.Wait) await slot.wait();
+    slot.assertAdmitted();
+    slot.end(Ending.Success);
   }
 
   /** Reads what is left, and spends nothing. */
