@@ -162,14 +162,8 @@ impl Compiler<'_> {
         Ok(limit)
     }
 
-    fn limit(
-        &mut self,
-        at: At<'_>,
-        id: u64,
-        given_name: &str,
-        section: &LimitSection,
-    ) -> Result<(), Problem> {
-        let (rate, name) = (section.rate(at)?, Policy::name(given_name));
+    fn limit(&mut self, at: At<'_>, id: u64, name: &str, section: &LimitSection) -> Result<(), Problem> {
+        let rate = section.rate(at)?;
         let rule = section.rule(at, rate, section.burst)?;
         let mut limit =
             self.allowance(at, id, rule, section.key.as_ref(), (section.max_keys, section.missing_key))?;
@@ -177,8 +171,8 @@ impl Compiler<'_> {
         if section.cluster && self.first_cluster_limit.is_none() {
             self.first_cluster_limit = Some(at.0.into());
         }
-        limit.is_named = id == identify(NAMED_LIMITS, given_name.as_bytes());
-        self.index.policies.push(Policy { limit: id, name: name.clone(), rate });
+        limit.is_named = id == identify(NAMED_LIMITS, name.as_bytes());
+        self.index.policies.push(Policy::new(id, name, rate));
 
         for (key, own) in section.overrides.iter() {
             let source = section
@@ -192,7 +186,7 @@ impl Compiler<'_> {
             let mut own = self.allowance(at, id, rule, None, Default::default())?;
             own.cluster = limit.cluster;
             self.limits.push(own);
-            self.index.policies.push(Policy { limit: id, name: name.clone(), rate });
+            self.index.policies.push(Policy::new(id, name, rate));
             limit.overrides.push((listed, LimitRef::new(id)));
         }
         sort(&mut limit.overrides, |(key, _)| key.clone());

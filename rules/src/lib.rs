@@ -107,7 +107,7 @@ impl Host {
     /// this long, unless the host keeps them alive.
     #[doc(hidden)]
     #[must_use]
-    pub const fn leasing_for(self, expiry: Duration) -> Self {
+    pub const fn expire_slots_after(self, expiry: Duration) -> Self {
         Self { slot_expiry: Some(expiry), ..self }
     }
 }

@@ -1,5 +1,7 @@
 //! Adaptive bulkheads in a rule file. `tests/adaptive` judges how well the limit is found.
 
+use weir_core::internal::{SharedValues, ValueName};
+
 use super::*;
 
 fn adaptive(min: u32, max: u32) -> Value {
@@ -98,4 +100,16 @@ fn a_restart_drops_nothing_and_learns_afresh() {
     assert_eq!((after.restore(at(0), Duration::ZERO, &bytes).unwrap().dropped(), after.limit()), (0, 16));
     after.overload(100, 300);
     assert_eq!(after.limit(), before.limit());
+}
+
+/// `formats/adaptive-1.json` has the cells of a worker that had learnt a limit, in 300 rounds of overload.
+#[test]
+fn a_worker_takes_over_an_adaptive_cell_of_format_1() {
+    let mut values = MockValues::default();
+    let cells: Vec<(u8, u64, u32, Vec<u64>)> =
+        serde_json::from_str(include_str!("../formats/adaptive-1.json")).unwrap();
+    for (kind, id, shard, words) in cells {
+        assert!(values.swap(ValueName { kind, id, shard }, &words, None));
+    }
+    assert_eq!(Running::worker(&values, adaptive(4, 1_000), 2).limit(), 135);
 }

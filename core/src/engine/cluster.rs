@@ -76,7 +76,8 @@ pub(super) fn update_lease<L: Lists>(
     let due = if let Update::Settled(cost) = update { limit.rule.price(cost) } else { 0 };
     edit_lease(cx, limit, tag, |lease| {
         lease.spend(now, due.saturating_sub(charged));
-        Edit::write(lease.refund(charged.saturating_sub(due)))
+        lease.refund(charged.saturating_sub(due));
+        Edit::write(())
     });
 }
 
@@ -120,7 +121,8 @@ impl<L: Lists, S: Store> Engine<L, S> {
         cx.local.link.down_until = if grant.is_some() { Instant::ZERO } else { now + REST };
         if let Some((limit, grant)) = cx.plan.limit(LimitRef::new(limit)).zip(grant) {
             edit_lease(cx, limit, bytemuck::must_cast(tag), |lease| {
-                Edit::write(lease.receive(&limit.rule, now, asked_at, grant))
+                lease.receive(&limit.rule, now, asked_at, grant);
+                Edit::write(())
             });
         }
     }

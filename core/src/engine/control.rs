@@ -48,7 +48,13 @@ impl<L: Lists, S: Store> Engine<L, S> {
     pub fn force_breaker(&mut self, now: Instant, resource: ResourceId, force: Force) -> bool {
         let cx = &mut self.context(now, resource).committing();
         let step = cx.step::<BreakerStep>().filter(|step| step.breaker.is_set());
-        step.and_then(|step| step.edit(cx, |cell| Edit::write(cell.circuit.force(force)))).is_some()
+        let forced = step.and_then(|step| {
+            step.edit(cx, |cell| {
+                cell.circuit.force(force);
+                Edit::write(())
+            })
+        });
+        forced.is_some()
     }
 
     /// Gives a gauge a reading. Returns whether there is such a gauge.

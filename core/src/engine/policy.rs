@@ -98,7 +98,10 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
     fn notice(&mut self, now: Instant, call: &Call<'_>, notice: Notice) {
         let cx = &mut self.context(now, self.addressee(call)).committing();
         if let (Notice::Pause(pause), Some(step), now) = (notice, cx.step::<BreakerStep>(), cx.now) {
-            step.edit(cx, |cell| Edit::write(cell.retry.pause(cell.retry_rule, now, pause)));
+            step.edit(cx, |cell| {
+                cell.retry.pause(cell.retry_rule, now, pause);
+                Edit::write(())
+            });
         }
         if let Some(counts) = &mut cx.counts {
             counts.stats.count_notice(notice);

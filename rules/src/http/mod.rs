@@ -193,7 +193,7 @@ impl Exchange {
     }
 
     /// Whether a breaker or an adaptive bulkhead judges the upstream by it.
-    pub fn has_breaker(&self) -> bool {
+    pub fn judges_upstream(&self) -> bool {
         let is_adaptive =
             |section: &ResourceSection| section.bulkhead.as_ref().is_some_and(|slots| slots.adaptive);
         self.section().is_some_and(|section| section.breaker.is_some() || is_adaptive(section))

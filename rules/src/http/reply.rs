@@ -1,7 +1,6 @@
 //! What a client is told: statuses, `Retry-After` and the RateLimit headers.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use weir_core::internal::{Cause, Quota};
 use weir_core::{Duration, Rate, Reason};
@@ -37,8 +36,12 @@ pub struct Reply {
 #[derive(Clone, Debug)]
 pub(crate) struct Policy {
     pub limit: u64,
-    pub name: Arc<str>,
-    pub rate: Rate,
+    /// With its quotes.
+    name: String,
+    /// How many calls its window allows.
+    count: u64,
+    /// The value of `RateLimit-Policy`.
+    statement: String,
 }
 
 /// Rounded up, so that a client that obeys is not refused again.
@@ -68,17 +71,16 @@ pub(super) fn least_remaining(header: &[u8]) -> Option<u32> {
 }
 
 impl Policy {
-    /// What cannot stand between a header's quotes becomes an underscore.
-    pub fn name(name: &str) -> Arc<str> {
-        let mut plain = String::new();
-        for letter in name.chars() {
-            plain.push(if matches!(letter, ' '..='~') && !matches!(letter, '"' | '\\') {
-                letter
-            } else {
-                '_'
-            });
-        }
-        plain.into()
+    pub fn new(limit: u64, name: &str, rate: Rate) -> Self {
+        // What cannot stand between a header's quotes becomes an underscore.
+        let plain = name.replace(|letter| !matches!(letter, ' '..='~') || matches!(letter, '"' | '\\'), "_");
+        let name = format!("\"{plain}\"");
+        let (count, period) = (u64::from(rate.count()), rate.period().as_micros());
+        // The window is in whole seconds, so 5/100ms is told as 50 in 1.
+        let window = seconds(rate.period());
+        let count =
+            if period % 1_000_000 == 0 { count } else { count.saturating_mul(window * 1_000_000) / period };
+        Self { limit, count, statement: format!("{name};q={count};w={window}"), name }
     }
 
     pub(super) fn describe(
@@ -88,36 +90,27 @@ impl Policy {
         wait: Option<Duration>,
         headers: &mut Headers,
     ) {
-        let (count, period) = (u64::from(self.rate.count()), self.rate.period().as_micros());
-        // The window is in whole seconds, so 5/100ms is told as 50 in 1.
-        let window = seconds(self.rate.period());
-        let count =
-            if period % 1_000_000 == 0 { count } else { count.saturating_mul(window * 1_000_000) / period };
         let remaining = u64::from(quota.usage.remaining());
         let reset = seconds(wait.filter(|_| quota.has_refused).unwrap_or(quota.usage.reset_after()));
 
         let (left, time) = match dialect {
             Dialect::None => return,
             Dialect::XRateLimit => {
-                add(headers, "x-ratelimit-limit", count.to_string());
+                add(headers, "x-ratelimit-limit", self.count.to_string());
                 add(headers, "x-ratelimit-remaining", remaining.to_string());
                 return add(headers, "x-ratelimit-reset", reset.to_string());
             }
             Dialect::Draft11 => (";r=", ";t="),
             Dialect::Draft12 => (";a=", ";w="),
         };
-        add(headers, "ratelimit-policy", self.item([(";q=", count), (";w=", window)]));
-        add(headers, "ratelimit", self.item([(left, remaining), (time, reset)]));
-    }
-
-    /// Its name in quotes, with these parameters. Every response has two, and `format!` takes several times as long.
-    fn item(&self, parameters: [(&str, u64); 2]) -> String {
-        let mut item = String::with_capacity(self.name.len() + 32);
-        item.extend(["\"", &self.name, "\""]);
-        for (name, number) in parameters {
-            item.extend([name, itoa::Buffer::new().format(number)]);
-        }
-        item
+        add(headers, "ratelimit-policy", self.statement.clone());
+        // Every response has this, and `format!` takes several times as long.
+        let [mut first, mut second] = [itoa::Buffer::new(); 2];
+        add(
+            headers,
+            "ratelimit",
+            [&self.name, left, first.format(remaining), time, second.format(reset)].concat(),
+        );
     }
 }
 

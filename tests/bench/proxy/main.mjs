@@ -5,7 +5,11 @@ import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { run } from "../../js/support.mjs";
 import { listener, startEnvoy, typed, wasm } from "../../proxy/envoy.mjs";
 
-const ROUNDS = 9;
+const ROUNDS = 15;
+/** Longer than a breaker's bucket, so that each round pays for the successes that it batches. */
+const SECONDS = 2;
+/** Two processes with the same filter can differ by a twentieth, so each contender has several. */
+const PROCESSES = 3;
 const cleanUps = [];
 const context = { after: (cleanUp) => cleanUps.push(cleanUp) };
 
@@ -45,12 +49,12 @@ function cpuNanos(pid) {
   return readdirSync(`/proc/${pid}/task`).reduce((sum, thread) => sum + nanos(thread), 0);
 }
 
-async function microsEach({ envoy, resources }) {
+async function microsEach(envoy, resources) {
   const script = `${process.argv[2]}.lua`;
   const request = `wrk.format("GET", "/r" .. math.random(0, ${resources - 1}) .. "/", { ["x-key"] = math.random(100) })`;
   writeFileSync(script, `request = function() return ${request} end`);
   const before = cpuNanos(envoy.program.pid);
-  const printed = await run("wrk", "-t1", "-c16", "-d1s", "-s", script, `http://127.0.0.1:${envoy.port}`);
+  const printed = await run("wrk", "-t1", "-c16", `-d${SECONDS}s`, "-s", script, `http://127.0.0.1:${envoy.port}`);
   assert.doesNotMatch(printed, /Non-2xx|Socket errors/);
   return (cpuNanos(envoy.program.pid) - before) / 1000 / printed.match(/(\d+) requests in/)[1];
 }
@@ -63,10 +67,17 @@ try {
   const upstream = `http://127.0.0.1:${(await startEnvoy(context, answering, {}, 1)).port}`;
   const sides = [];
   for (const [name, [filters, resources]] of Object.entries(contenders)) {
-    sides.push({ name, resources, envoy: await startEnvoy(context, listener(filters), { upstream }, 1), times: [] });
-    for (const _ of ["warm", "up"]) await microsEach(sides.at(-1));
+    const envoys = [];
+    while (envoys.length < PROCESSES) {
+      envoys.push(await startEnvoy(context, listener(filters), { upstream }, 1));
+      await microsEach(envoys.at(-1), resources);
+    }
+    sides.push({ name, resources, envoys, times: [] });
   }
-  for (let round = 0; round < ROUNDS; round++) for (const side of sides) side.times.push(await microsEach(side));
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const { resources, envoys, times } of sides)
+      times.push(await microsEach(envoys[round % PROCESSES], resources));
+  }
 
   for (const { name, times } of sides) {
     const excess = 100 * (median(times.map((time, round) => time / sides[2].times[round])) - 1);

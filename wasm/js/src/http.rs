@@ -98,8 +98,8 @@ impl Native {
         self.exchange(number).map_or(Outcome::Ignored, |exchange| exchange.outcome(ending, client)) as u8
     }
 
-    pub fn has_breaker(&mut self, number: usize) -> bool {
-        self.exchange(number).is_some_and(Exchange::has_breaker)
+    pub fn judges_upstream(&mut self, number: usize) -> bool {
+        self.exchange(number).is_some_and(Exchange::judges_upstream)
     }
 
     /// Starts a running request's latency and timeout again.

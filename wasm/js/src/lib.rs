@@ -101,7 +101,7 @@ impl Native {
         can_vanish: bool,
     ) -> Result<Self, String> {
         let rules = read_rules(file, has_fleet, 0)?;
-        let host = Host::new(seed).clock_zero_at(Duration::ZERO).leasing_for(SLOT_EXPIRY);
+        let host = Host::new(seed).clock_zero_at(Duration::ZERO).expire_slots_after(SLOT_EXPIRY);
         let engine = rules.engine(&host);
         let timers = if has_real_timers { Timers::Fine } else { Timers::Exact };
         Ok(Self {

@@ -28,15 +28,15 @@ pub struct ClientState {
 }
 
 impl ClientState {
-    /// Reads the current request. Its deadline matters only to a breaker.
-    pub fn read(proxy: &impl Proxy, now: Instant, has_body: bool, has_breaker: bool) -> Self {
+    /// Reads the current request. Its deadline matters only to a breaker or an adaptive bulkhead.
+    pub fn read(proxy: &impl Proxy, now: Instant, has_body: bool, judges_upstream: bool) -> Self {
         let header = |name| proxy.header(Map::Request, name);
         let kind = has_body.then(|| header("content-type")).flatten();
         let is_grpc = kind.as_ref().is_some_and(|kind| kind.starts_with(b"application/grpc"));
         let wants_tunnel = has_body
             && kind.is_none()
             && (header("upgrade").is_some() || header(":method").is_some_and(|method| method == b"CONNECT"));
-        let deadline = has_breaker.then(|| timeout(proxy)).flatten().map(|timeout| now + timeout);
+        let deadline = judges_upstream.then(|| timeout(proxy)).flatten().map(|timeout| now + timeout);
         Self { is_uploading: has_body, is_grpc, wants_tunnel, deadline }
     }
 

@@ -99,7 +99,7 @@ impl<P: Proxy> Filter<P> {
     }
 
     fn make_engine(&mut self) -> Option<Engine<P>> {
-        let host = Host::new(0).clock_zero_at(Duration::ZERO).leasing_for(SLOT_EXPIRY);
+        let host = Host::new(0).clock_zero_at(Duration::ZERO).expire_slots_after(SLOT_EXPIRY);
         let mut shared = self.shared.clone();
         shared.may_keep_system_cell = !self.rules.protects_system();
         let store = CasStore::new(shared, self.proxy.random());

@@ -37,7 +37,7 @@ pub struct Stream {
     state: CallState,
     stage: Stage,
     client: ClientState,
-    /// Whether the response gave its length, and so is no endless stream. It is read only for a breaker.
+    /// Whether the response gave its length, and so is no endless stream. It is read only if the upstream is judged.
     has_length: bool,
     /// When [`wake`](Self::wake) is next wanted.
     pub due: Instant,
@@ -149,7 +149,7 @@ impl Stream {
     }
 
     pub fn read_client(&mut self, proxy: &impl Proxy, now: Instant, is_end: bool) {
-        self.client = ClientState::read(proxy, now, !is_end, self.exchange.has_breaker());
+        self.client = ClientState::read(proxy, now, !is_end, self.exchange.judges_upstream());
     }
 
     fn outcome(&self, now: Instant, ending: Ending) -> Outcome {
@@ -204,7 +204,7 @@ impl Stream {
             self.judge_status(step, status, outcome);
         } else {
             self.stage = Stage::Streaming(streaming, status, latency);
-            self.has_length = self.exchange.has_breaker() && response::has_length(proxy);
+            self.has_length = self.exchange.judges_upstream() && response::has_length(proxy);
         }
         if outcome == Outcome::Failure && grpc_status.is_none() && self.exchange.has_fallback() {
             self.reply(step, Cause::Failed);

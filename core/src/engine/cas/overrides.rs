@@ -113,7 +113,10 @@ impl<V: SharedValues> CasStore<V> {
             target,
             (since, tag),
             || to.table(),
-            |table, _| Edit::write(table.transfer_in(tag, spent, Handover::reload(since))),
+            |table, _| {
+                table.transfer_in(tag, spent, Handover::reload(since));
+                Edit::write(())
+            },
         )
     }
 }

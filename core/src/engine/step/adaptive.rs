@@ -47,8 +47,10 @@ impl AdaptiveStep {
         latency: Duration,
     ) -> Option<()> {
         let now = cx.now;
-        cx.step::<Self>()?
-            .edit(cx, |Body { rule, estimator }| Edit::write(estimator.record(rule, now, outcome, latency)))
+        cx.step::<Self>()?.edit(cx, |Body { rule, estimator }| {
+            estimator.record(rule, now, outcome, latency);
+            Edit::write(())
+        })
     }
 }
 

@@ -132,7 +132,10 @@ impl BreakerStep {
     ) {
         let is_plain_success = outcome == Outcome::Success && latency <= self.breaker.slow_after();
         if self.breaker.is_set() && !(is_plain_success && cx.hold_success(pass)) {
-            self.edit(cx, |cell| Edit::write(cell.circuit.record::<AnyWindow>(pass, outcome, latency)));
+            self.edit(cx, |cell| {
+                cell.circuit.record::<AnyWindow>(pass, outcome, latency);
+                Edit::write(())
+            });
         }
     }
 }

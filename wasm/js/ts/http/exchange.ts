@@ -104,7 +104,7 @@ export class Exchange {
   /** Whether the time that an admitted request takes can count against it. */
   get isTimed(): boolean {
     const { slot } = this;
-    return slot.hasDeadline || slot.engine.native.has_breaker(slot.number);
+    return slot.hasDeadline || slot.engine.native.judges_upstream(slot.number);
   }
 
   /** The handler is not to blame for a slow client, so its time starts again when more of the request arrives. */

@@ -52,8 +52,7 @@ fn fetch(map: Map) -> Vec<u8> {
 pub fn lines<T>(map: Map, name: &str, read: impl FnOnce(&mut dyn Iterator<Item = &[u8]>) -> T) -> T {
     // Envoy keeps Host under this name.
     let name = if name == "host" { ":authority" } else { name }.as_bytes();
-    let search =
-        |all: &[u8]| read(&mut pairs(all).filter(|(known, _)| *known == name).map(|(_, value)| value));
+    let search = |all: &[u8]| read(&mut values(all, name));
     CURRENT.with_borrow(|current| match current {
         Some((current, all)) if *current == map => search(all.get_or_init(|| fetch(map))),
         _ => search(&fetch(map)),
@@ -73,13 +72,16 @@ pub fn serialized(headers: &Headers) -> Vec<u8> {
     numbers.chain(texts().flat_map(|text| text.bytes().chain([0]))).collect()
 }
 
-/// The names and values in headers of that form.
-fn pairs(serialized: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+/// The values that a name has, in headers of that form.
+fn values<'a>(serialized: &'a [u8], name: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+    let number = |bytes: &[u8; 4]| u32::from_le_bytes(*bytes) as usize;
     let (count, rest) = serialized.split_first_chunk().unwrap_or((&[0; 4], &[]));
-    let (lengths, mut texts) =
-        rest.split_at_checked(u32::from_le_bytes(*count) as usize * 8).unwrap_or_default();
-    let mut take =
-        move |length: &[u8; 4]| texts.split_off(..=u32::from_le_bytes(*length) as usize)?.split_last();
-    let lengths = lengths.as_chunks().0.as_chunks().0;
-    lengths.iter().map_while(move |[name, value]| Some((take(name)?.1, take(value)?.1)))
+    let (lengths, texts) = rest.split_at_checked(number(count) * 8).unwrap_or_default();
+    let mut end = 0;
+    lengths.as_chunks().0.as_chunks().0.iter().filter_map(move |[name_length, value_length]| {
+        let (start, value_start) = (end, end + number(name_length) + 1);
+        end = value_start + number(value_length) + 1;
+        let is_wanted = number(name_length) == name.len() && texts.get(start..value_start - 1)? == name;
+        is_wanted.then(|| texts.get(value_start..end - 1))?
+    })
 }

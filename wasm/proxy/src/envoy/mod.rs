@@ -18,9 +18,6 @@ use weir_rules::http::Reply;
 
 use crate::{Answer, Filter, Map, Metric, Proxy};
 
-#[global_allocator]
-static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
-
 // The SDK's clock is wall time, and it has no source of randomness.
 #[link(wasm_import_module = "wasi_snapshot_preview1")]
 unsafe extern "C" {
