@@ -15,7 +15,8 @@ fn each_command_prints_what_the_manual_shows() {
 
 #[test]
 fn the_manuals_rule_files_are_sound() {
-    for page in ["docs/rules.md", "docs/http.md", "docs/fleets.md", "docs/coming-from.md"] {
+    for page in ["docs/rules.md", "docs/http.md", "docs/fleets.md", "docs/coming-from.md", "docs/adaptive.md"]
+    {
         let page = std::fs::read_to_string(repository().join(page)).unwrap();
         let (rules, _) = page.split_once("```yaml").unwrap().1.split_once("```").unwrap();
         let ran = Folder::new().with("rules.yaml", rules).run(&["check", "rules.yaml"]);

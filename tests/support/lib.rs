@@ -74,5 +74,6 @@ impl SharedValues for MockValues {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/rust.md")]
+#[doc = include_str!("../../docs/adaptive.md")]
 #[doc = include_str!("../../docs/firmware.md")]
 struct Manual;

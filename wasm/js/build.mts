@@ -73,7 +73,9 @@ writeFileSync(`${PACKAGE}/node.mjs`, `import weir from "./node.cjs";\nexport con
 writeFileSync(`${PACKAGE}/index.d.mts`, `export * from "./types/ts/index.js";\n`);
 
 copyFileSync("package.json", `${PACKAGE}/package.json`);
-const PAGES = ["javascript", "rules", "algorithms", "policies", "http", "fleets"].map((page) => `${page}.md`);
+const PAGES = ["javascript", "rules", "algorithms", "policies", "adaptive", "http", "fleets"].map(
+  (page) => `${page}.md`,
+);
 const packed = (page: string): string => page.replace("javascript.md", "README.md");
 for (const page of PAGES) {
   // A link to what the package lacks becomes its text.

@@ -9,7 +9,7 @@ use crate::error::require;
 use crate::limiter::rule::{LimitRule, Method};
 use crate::{ConfigError, Duration, Key};
 
-/// Takes tokens from one limit in Redis. Its one key is a [`StoreKey`], its arguments are an
+/// Takes tokens from one limit in Redis. Its one key is a `StoreKey`, its arguments are an
 /// [`Ask`]'s, and it returns a [`Grant`]'s three numbers.
 pub const LEASE_SCRIPT: &str = include_str!("lease.lua");
 

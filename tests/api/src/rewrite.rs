@@ -80,16 +80,33 @@ fn sort_auto_trait_bounds(line: &str) -> String {
     let Some((head, bounds)) = line.split_once(" where ").filter(|(head, _)| is_auto(head)) else {
         return line.to_owned();
     };
-    // A comma inside brackets does not end a bound.
+    format!("{head} where {}", Vec::from_iter(BTreeSet::from_iter(split_bounds(bounds))).join(", "))
+}
+
+/// A comma inside brackets does not end a bound.
+fn split_bounds(bounds: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0;
-    let bounds = bounds.split(|letter| {
+    let ends_bound = move |letter| {
         depth += i32::from("<([".contains(letter)) - i32::from(">)]".contains(letter));
         letter == ',' && depth <= 0
-    });
-    format!("{head} where {}", Vec::from_iter(BTreeSet::from_iter(bounds.map(str::trim))).join(", "))
+    };
+    bounds.split(ends_bound).map(str::trim)
+}
+
+/// defmt's derive gives a bound to each private field's type. Only those on a type parameter can matter to a user.
+fn without_field_bounds(line: &str) -> String {
+    static PARAMETER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\b[A-Z]\b").unwrap());
+    let Some((head, bounds)) = line.split_once(" where ").filter(|(head, _)| head.contains("Format for "))
+    else {
+        return line.to_owned();
+    };
+    let kept: Vec<_> = split_bounds(bounds).filter(|bound| PARAMETER.is_match(bound)).collect();
+    if kept.is_empty() { head.to_owned() } else { format!("{head} where {}", kept.join(", ")) }
 }
 
 pub fn without_private_names(blocks: &[Block], core: &[Block]) -> Vec<String> {
+    let trim = |block: &Block| block.iter().map(|line| without_field_bounds(line)).collect();
+    let blocks: &[Block] = &Vec::from_iter(blocks.iter().map(trim));
     let mut names =
         Names { public: defined_in(blocks), public_in_core: defined_in(core), labels: HashMap::new() };
     let items: Vec<_> = blocks.chunk_by(|_, next| is_impl(&next[0]) || is_part(&next[0])).collect();
@@ -158,6 +175,13 @@ pub type weir_x::Quick = weir_x::Pacer<weir_x::a::Fast>";
         let mut reordered: Vec<_> = LISTING.lines().collect();
         reordered.swap(1, 2);
         assert_eq!(list(&reordered.join("\n")), list(LISTING));
+    }
+
+    #[test]
+    fn only_the_defmt_bounds_on_type_parameters_are_listed() {
+        let listing = "pub struct weir_x::Log<A>
+impl<A> defmt::Format for weir_x::Log<A> where super::b::Entry: defmt::Format, [A; 2]: defmt::Format";
+        assert_eq!(list(listing)[1], "impl<A> defmt::Format for weir_x::Log<A> where [A; 2]: defmt::Format");
     }
 
     #[test]

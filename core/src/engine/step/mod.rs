@@ -1,4 +1,4 @@
-//! The steps that a call faces. Each kind is a policy in a file of its own, and all follow one [`Protocol`].
+//! The steps that a call faces. Each kind is a policy in a file of its own, and all follow one `Protocol`.
 
 #![allow(missing_debug_implementations)]
 
