@@ -180,8 +180,8 @@ pub type weir_x::Quick = weir_x::Pacer<weir_x::a::Fast>";
     #[test]
     fn only_the_defmt_bounds_on_type_parameters_are_listed() {
         let listing = "pub struct weir_x::Log<A>
-impl<A> defmt::Format for weir_x::Log<A> where super::b::Entry: defmt::Format, [A; 2]: defmt::Format";
-        assert_eq!(list(listing)[1], "impl<A> defmt::Format for weir_x::Log<A> where [A; 2]: defmt::Format");
+impl<A> defmt::Format for weir_x::Log<A> where super::b::Entry: defmt::Format, Box<A>: defmt::Format";
+        assert_eq!(list(listing)[1], "impl<A> defmt::Format for weir_x::Log<A> where Box<A>: defmt::Format");
     }
 
     #[test]

@@ -7,8 +7,8 @@
 
 use core::hint::black_box;
 
+use weir_core::internal::{CasStore, Lists, Memory, SharedValues, ValueName};
 use weir_core::internal::{Entry, EntryId, Peers, Report, Root, Run, WaitList, Waiting};
-use weir_core::internal::{Lists, Memory, SharedValues, CasStore, ValueName};
 use weir_core::*;
 
 #[panic_handler]
