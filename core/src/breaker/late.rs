@@ -20,7 +20,7 @@ impl Circuit<'_> {
         let [failures, slow] = [tally.failures, tally.slow].map(|count| count.saturating_mul(2));
         (self.head.streak == 0 || rule.consecutive_failures == 0)
             && (is_spotless
-                || rule.has_enough_calls(tally) && !rule.rates_reached(tally.calls, failures, slow))
+                || rule.has_enough_calls(tally) && !rule.rates_reached(Tally { failures, slow, ..tally }))
     }
 
     /// When a closed breaker's present bucket ends. A count window has none.

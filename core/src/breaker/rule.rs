@@ -190,9 +190,10 @@ impl BreakerRule {
 
     /// Only a window with a failure or a slow call in it comes here.
     #[inline(never)]
-    pub(super) fn rates_reached(&self, calls: u32, failures: u32, slow: u32) -> bool {
+    pub(super) fn rates_reached(&self, tally: Tally) -> bool {
         let failure_rate = self.failure_share().unwrap_or(Share::NONE);
-        failure_rate.is_reached(failures, calls) || self.slow_rate.is_reached(slow, calls)
+        failure_rate.is_reached(tally.failures, tally.calls)
+            || self.slow_rate.is_reached(tally.slow, tally.calls)
     }
 
     #[inline]
@@ -207,14 +208,12 @@ impl BreakerRule {
         reached(self.consecutive_failures, streak.into())
             || (tally.failures | tally.slow != 0
                 && self.has_enough_calls(tally)
-                && (reached(self.failure_count, tally.failures)
-                    || self.rates_reached(tally.calls, tally.failures, tally.slow)))
+                && (reached(self.failure_count, tally.failures) || self.rates_reached(tally)))
     }
 
     /// Whether a breaker opens again once all its probes have reported.
     pub(super) fn reopens(&self, probes: Tally) -> bool {
-        (self.counts_failures() && probes.failures > 0)
-            || self.rates_reached(probes.calls, probes.failures, probes.slow)
+        (self.counts_failures() && probes.failures > 0) || self.rates_reached(probes)
     }
 
     /// How long it stays open after this many failed probings in a row.
