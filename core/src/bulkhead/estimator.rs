@@ -249,10 +249,9 @@ impl Estimator {
     fn shows_load(&self, outcome: Outcome, latency: u32) -> bool {
         match outcome {
             Outcome::Success => true,
-            // A quick error did not wait for a worker.
-            Outcome::Failure => latency >= self.baseline / 2,
-            // A caller who gives up after a long wait has in effect timed out.
-            Outcome::Cancelled => self.baseline > 0 && latency / 2 >= self.baseline,
+            // A caller who gives up has in effect timed out. A quick error, or a quick change of mind, was not the
+            // result of waiting for a worker.
+            Outcome::Failure | Outcome::Cancelled => latency >= self.baseline / 2,
             Outcome::Ignored => false,
         }
     }

@@ -87,8 +87,8 @@ fn timeouts_lower_the_limit_to_the_minimum_and_it_recovers() {
 }
 
 #[test]
-fn a_long_wait_that_is_cancelled_counts_as_a_timeout() {
-    assert_eq!(Rounds::settled().run(100, Outcome::Cancelled, |_| 1_000).last(), Some(&4));
+fn a_wait_that_is_cancelled_counts_as_a_timeout() {
+    assert_eq!(Rounds::settled().run(100, Outcome::Cancelled, |_| 150).last(), Some(&4));
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn quick_errors_early_cancellations_and_ignored_calls_only_free_their_slots() {
     let mut rounds = Rounds::settled();
     let limit = rounds.bulkhead.limit();
     assert_eq!(rounds.run(50, Outcome::Failure, |_| 10), [limit; 50]);
-    assert_eq!(rounds.run(50, Outcome::Cancelled, |_| 150), [limit; 50]);
+    assert_eq!(rounds.run(50, Outcome::Cancelled, |_| 10), [limit; 50]);
     assert_eq!(rounds.run(50, Outcome::Ignored, |_| 5_000), [limit; 50]);
     assert_eq!(rounds.bulkhead.in_flight(), 0);
 }

@@ -52,6 +52,8 @@ pub struct Phase {
     pub fast_failures: f64,
     /// The share of answers that are reported as `Ignored`, as a 404 might be.
     pub ignored: f64,
+    /// How long callers wait before they hang up, if that is sooner than their timeout.
+    pub hang_up_after: f64,
 }
 
 impl Phase {
@@ -67,6 +69,7 @@ impl Phase {
             priorities,
             fast_failures: 0.0,
             ignored: 0.0,
+            hang_up_after: f64::INFINITY,
         }
     }
 
@@ -181,10 +184,13 @@ impl Simulation<'_> {
         (self.second.lowest_limit, self.second.last_limit) = (limit, limit);
         // Poisson arrivals have no memory, so each second can draw its first afresh.
         let mut arrival = self.now + Spread::Exponential.draw(&mut self.rng) / phase.rate;
+        let patience = self.timeout.min(phase.hang_up_after);
+        let gave_up = if patience < self.timeout { Outcome::Cancelled } else { Outcome::Failure };
         loop {
             self.start_jobs(phase);
             let answer = self.jobs.peek().map_or(end, |job| f64::from_bits(job.0.end_bits));
-            let timeout = self.callers.front().copied().flatten().map_or(end, |at| at + self.timeout);
+            let timeout =
+                self.callers.front().copied().flatten().map_or(end, |at| at + patience).max(self.now);
             self.now = end.min(arrival).min(answer).min(timeout);
             if self.now == end {
                 return std::mem::take(&mut self.second);
@@ -192,7 +198,7 @@ impl Simulation<'_> {
                 self.arrive(phase);
                 arrival += Spread::Exponential.draw(&mut self.rng) / phase.rate;
             } else if self.now == timeout {
-                self.end(self.oldest, Outcome::Failure, 0.0);
+                self.end(self.oldest, gave_up, 0.0);
             } else if let Some(Reverse(job)) = self.jobs.pop() {
                 self.answer(phase, &job);
             }

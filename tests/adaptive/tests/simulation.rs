@@ -165,3 +165,21 @@ fn a_service_that_copes_with_max_concurrent_is_seldom_probed() {
     let (adaptive, fixed) = (refused(&mut AdaptiveBulkhead::new(4, 30)), refused(&mut Fixed::new(30)));
     assert!(adaptive < fixed + 0.01, "{adaptive} against {fixed}");
 }
+
+/// The service still does the work of a caller who has left, so a limit that is too high makes its queue endless.
+#[test]
+fn callers_who_hang_up_soon_do_not_let_the_queue_run_away() {
+    for seed in FIRST_SEED..FIRST_SEED + 10 {
+        let service = Service { seed, spread: Spread::Exponential, ..MEDIUM };
+        let usual = Phase { hang_up_after: 0.4, ..service.phase(2.0) };
+        let slow = Phase { service_time: 0.24, ..usual };
+        let phases = [usual, slow, usual];
+        for (phase, seconds) in phases.iter().zip(service.simulate(&mut weir(), &phases)) {
+            // The share of the work that is in calls short enough to finish in time, if none ever queues.
+            let patience = phase.hang_up_after / phase.service_time;
+            let best = 1.0 - (1.0 + patience) * (-patience).exp();
+            let goodput = Score::of(phase, &seconds[GRACE..]).goodput;
+            assert!(goodput > 0.7 * best, "seed {seed}: {goodput} of {best}");
+        }
+    }
+}
