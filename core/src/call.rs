@@ -272,6 +272,12 @@ impl<'a> Call<'a> {
         self.cost
     }
 
+    /// The longest that it may still be delayed: zero if it will not wait, and [`Duration::MAX`] if it set no bound.
+    #[inline]
+    pub const fn get_max_wait(&self) -> Duration {
+        self.max_wait
+    }
+
     /// The priority.
     #[inline]
     pub fn get_priority(&self) -> Priority {

@@ -94,7 +94,8 @@ impl Terms {
 /// does it [`commit`](Self::commit) to them all. A policy of your own can rely on this order:
 ///
 /// 1. `check` may come any number of times, with no `commit` after it: another policy may refuse, and a call that waits
-///    asks again. So it must spend nothing.
+///    asks again. So it must spend nothing. To delay the call, it returns the wait; if that is longer than
+///    [`Call::get_max_wait`], it must [refuse](Refusal::after) instead.
 /// 2. `commit` comes straight after a `check` that passed, with the same time and call. It spends, and returns a claim.
 /// 3. [`update`](Self::update) brings the claim back. [`Ended`](Update::Ended) and [`Released`](Update::Released) each
 ///    come once when the call is finished or its permit dropped. Give a slot back on `Released`, since work that has

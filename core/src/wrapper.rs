@@ -54,8 +54,8 @@ pub trait Wrapper {
     /// The same policy, to change.
     fn wrapped_mut(&mut self) -> &mut Self::Inner;
 
-    /// The call as the policy inside should see it. It is asked several times for one call, and must give the same
-    /// answer each time.
+    /// The call as the policy inside should see it, with another key, cost or priority. It is asked several times for
+    /// one call, and must give the same answer each time.
     #[inline]
     fn map_call<'a>(&self, call: Call<'a>) -> Call<'a> {
         call
@@ -143,6 +143,9 @@ impl<W: Wrapper> Policy for W {
 
     fn forecast(&mut self, now: Instant, call: &Call<'_>, waiters: &mut Waiters<'_>) -> Forecast {
         let mapped = self.map_call(*call);
+        if let Some(priority) = mapped.priority {
+            waiters.set_priority(priority);
+        }
         self.wrapped_mut().forecast(now, &mapped, waiters)
     }
 

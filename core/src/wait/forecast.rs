@@ -41,6 +41,8 @@ pub(super) struct Obstacle {
     pub line: Line,
     pub scope: Scope,
     pub rank: Rank,
+    /// What the call will cost the limit, which those behind it must allow for.
+    pub cost: u32,
     pub is_in_line: bool,
     /// Whether none of this worker's calls is ahead.
     pub is_first: bool,
@@ -179,7 +181,7 @@ pub struct Waiters<'a> {
 }
 
 impl Waiters<'_> {
-    /// Sets the call's priority, where the rules give it one.
+    /// Sets the call's priority, where the rules or a wrapper give it one.
     pub(crate) fn set_priority(&mut self, priority: Priority) {
         self.priority = priority;
     }
@@ -204,6 +206,7 @@ impl Waiters<'_> {
             line,
             scope,
             rank,
+            cost: 1,
             is_in_line: place.is_some(),
             is_first: !position.is_behind,
             calls_elsewhere: position.calls_elsewhere,
@@ -242,6 +245,7 @@ impl Waiters<'_> {
             return Forecast::CLEAR;
         };
 
+        obstacle.cost = call.cost;
         if !call.waits_out_refusals {
             obstacle.deadline = obstacle.deadline.min(joined_at + outlook.longest_wait);
         }

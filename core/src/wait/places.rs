@@ -88,7 +88,7 @@ impl Places {
         guard: &mut Waiting<'_, P, W>,
         now: Instant,
         call: &Call<'_>,
-        &Obstacle { line, scope, rank, calls_elsewhere, .. }: &Obstacle,
+        &Obstacle { line, scope, rank, cost, calls_elsewhere, .. }: &Obstacle,
     ) -> Result<Place, NotJoined> {
         let mut place = Place { line, scope, joined_at: now, entry: None };
         if let Some(waiter) = guard.waiter {
@@ -98,7 +98,7 @@ impl Places {
             }
             let id = guard.list.allocate(waiter).ok_or(NotJoined::OutOfMemory)?;
             if let Some(entry) = guard.list.entry(id) {
-                *entry = Entry { line, rank, waiter, cost: call.cost, ..Entry::BLANK };
+                *entry = Entry { line, rank, waiter, cost, ..Entry::BLANK };
             }
             list::link(guard.list, id);
             place.entry = Some(id);

@@ -95,3 +95,66 @@ fn a_wrapped_limit_sees_the_changed_call_and_is_saved_and_tuned() {
     guard.tune(at(0), Tuning::new(0, Setting::MaxConcurrent(3))).unwrap();
     assert_eq!(admitted(&mut guard, 0, 5), 3);
 }
+
+/// Makes calls with the key `big` critical, and five times as dear.
+struct Favouring<P>(P);
+
+impl<P: Policy> Wrapper for Favouring<P> {
+    type Inner = P;
+
+    fn wrapped(&self) -> &P {
+        &self.0
+    }
+
+    fn wrapped_mut(&mut self) -> &mut P {
+        &mut self.0
+    }
+
+    fn map_call<'a>(&self, call: Call<'a>) -> Call<'a> {
+        if call.get_key() == Some("big".into()) { call.cost(5).priority(Priority::Critical) } else { call }
+    }
+}
+
+#[test]
+fn waiters_are_ordered_and_counted_by_the_changed_call() {
+    let mut guard = Favouring(TokenBucket::new(Rate::per_second(10), 5).max_wait(ms(2_000)));
+    let list = &mut HeapWaitList::new(Root::NEW);
+    assert_eq!(admitted(&mut guard, 0, 5), 5);
+    let mut arrive = |number, call: Call| {
+        internal::Admission::new(at(0), &call).poll(
+            &mut Waiting::new(&mut guard, list, Some(number)),
+            at(0),
+            &call,
+        )
+    };
+    assert!(matches!(arrive(1, *CALL), internal::Progress::Wait(until) if until == at(100)));
+    assert!(matches!(arrive(2, CALL.key("big")), internal::Progress::Wait(until) if until == at(500)));
+    let internal::Progress::Ready(Err(refusal)) = arrive(3, CALL.max_wait(ms(600))) else { panic!() };
+    // It would start at 700.
+    assert_eq!(refusal.retry_after(), Some(ms(100)));
+}
+
+#[test]
+fn a_policy_of_one_s_own_can_tell_how_long_a_call_will_wait() {
+    struct Pause;
+
+    impl Policy for Pause {
+        type Claim = ();
+
+        fn check(&mut self, _: Instant, call: &Call<'_>) -> Verdict {
+            if call.get_max_wait() >= ms(50) {
+                Ok(ms(50))
+            } else {
+                Err(Refusal::after(Reason::Paused, ms(50)))
+            }
+        }
+
+        fn commit(&mut self, _: Instant, _: &Call<'_>, _: Duration) -> Result<(), Refusal> {
+            Ok(())
+        }
+    }
+
+    let guard = Threaded::with_clock(Pause, ManualClock::new());
+    assert!(guard.try_acquire().is_err() && guard.acquire(CALL.max_wait(ms(49))).is_err());
+    assert!(guard.acquire(*CALL).is_ok() && guard.clock().now() == at(50));
+}
