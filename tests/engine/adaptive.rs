@@ -65,7 +65,7 @@ on_both_stores! {
         assert_eq!((weir.limit(), weir.admitted(now, weir.api(), 9)), (3, 2));
         weir.reload(now, api(json!({ "bulkhead": { "max_concurrent": 5 } })));
         weir.finish(at(now), &mut ticket, Outcome::Success);
-        assert_eq!((weir.engine.concurrency_limit(at(now), weir.api_id()), weir.admitted(now, weir.api(), 9)), (None, 3));
+        assert_eq!((weir.engine.concurrency_limit(at(now), weir.api_id()), weir.admitted(now, weir.api(), 9)), (Some(5), 3));
     }
 
     fn calls_that_a_limit_refuses_or_that_never_start_teach_it_nothing(start) {

@@ -23,9 +23,12 @@ test("an adaptive limit finds a service's capacity, and reports it", async () =>
   assert.ok(api.rules.prometheus().includes(gauge));
 });
 
-test("only an adaptive bulkhead has a limit to report", () => {
-  const { rules } = guard({ bulkhead: { max_concurrent: 5 } });
-  assert.ok(!("concurrencyLimit" in rules.stats().default) && !rules.prometheus().includes("concurrency_limit"));
+test("the limit that is reported follows new rules, and a resource with no bulkhead has none", () => {
+  const api = guard({ bulkhead });
+  api.rules.reload({ resources: { default: { bulkhead: { max_concurrent: 40 } } } });
+  assert.equal(limitOf(api), 40);
+  api.rules.reload({ resources: { default: {} } });
+  assert.ok(!("concurrencyLimit" in api.rules.stats().default) && !api.rules.prometheus().includes("concurrency"));
 });
 
 test("of 10,000 at once, low priority is shed first, and callers that leave free their slots", async () => {

@@ -35,6 +35,9 @@ test("an adaptive limit starts at 16, whatever arrives at once", async (context)
   assert.equal(await metric(envoy, "concurrency_limit"), 16);
   release.resolve();
   assert.deepEqual(await statuses, { 200: 16, 503: 10_000 - 16 });
+
+  await envoy.update(listener([wasm({ resources: { api: { match: {}, bulkhead: { max_concurrent: 40 } } } })]));
+  await eventually(async () => (await envoy.ask("/")) && (await metric(envoy, "concurrency_limit")) === 40);
 });
 
 test("a client's own short deadlines do not bring an adaptive limit down", async (context) => {

@@ -3,8 +3,9 @@
 use super::Engine;
 use super::lists::Lists;
 use super::plan::identify;
-use super::step::{Allowance, BreakerStep, LimitStep, SystemStep, Variant};
+use super::step::{AdaptiveStep, Allowance, BreakerStep, BulkheadStep, LimitStep, SystemStep, Variant};
 use super::store::{Edit, Store};
+use crate::keyed::table::Tag;
 use crate::limiter::meter::Any;
 use crate::{BreakerState, Call, Duration, Force, Instant, Policy, ResourceId, Switch, Usage};
 
@@ -55,6 +56,16 @@ impl<L: Lists, S: Store> Engine<L, S> {
             })
         });
         forced.is_some()
+    }
+
+    /// How many calls of normal priority a resource's bulkhead allows in flight at present, if it has one with no key.
+    pub fn concurrency_limit(&mut self, now: Instant, resource: ResourceId) -> Option<u32> {
+        let cx = &mut self.context(now, resource);
+        if let Some(step) = cx.step::<AdaptiveStep>() {
+            return step.limit(cx);
+        }
+        let slots = cx.plan.limit(cx.step::<BulkheadStep>()?.slots).filter(|slots| slots.key.is_none())?;
+        cx.update_table(slots, Tag::VACANT, |table, _| Edit::read(table.rule.limit))
     }
 
     /// Gives a gauge a reading. Returns whether there is such a gauge.

@@ -66,7 +66,7 @@ export type Change =
 export interface Stats {
   admitted: number;
   inFlight: number;
-  /** The present limit of an adaptive bulkhead. Other resources have none. */
+  /** The present limit of the resource's bulkhead, if it has one with no key. An adaptive one's changes. */
   concurrencyLimit?: number;
   succeeded: number;
   /** Calls that failed or timed out. */

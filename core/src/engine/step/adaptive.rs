@@ -4,14 +4,13 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Protocol, Stage};
 use crate::bulkhead::estimator::{AdaptiveRule, Estimator};
-use crate::engine::Engine;
 use crate::engine::cell::{CellRef, Header, Layout, split, words_of};
 use crate::engine::context::Context;
 use crate::engine::limit::Limit;
 use crate::engine::lists::Lists;
 use crate::engine::store::{Edit, Store};
 use crate::saved::{Bytes, Handover, Kind};
-use crate::{Call, Duration, Instant, Outcome, Refusal, ResourceId, Update, Verdict};
+use crate::{Call, Duration, Outcome, Refusal, Update, Verdict};
 
 /// Finds a resource's concurrency limit.
 pub struct AdaptiveStep {
@@ -38,6 +37,11 @@ impl AdaptiveStep {
         mut edit: impl FnMut(&mut Body) -> Edit<T>,
     ) -> Option<T> {
         cx.update(self, |body| Some(edit(split(body)?.0)))
+    }
+
+    /// The present limit for calls of normal priority.
+    pub(in crate::engine) fn limit<L: Lists>(&self, cx: &mut Context<'_, L, impl Store>) -> Option<u32> {
+        self.edit(cx, |body| Edit::read(body.estimator.limit(&body.rule)))
     }
 
     #[inline(never)]
@@ -119,13 +123,5 @@ impl Layout for AdaptiveStep {
     /// What was learnt before a restart may no longer hold, and takes only seconds to learn again.
     fn restore(&self, _: &mut [u64], _: Header, _: u64, _: (Bytes<'_>, Handover)) -> Option<()> {
         Some(())
-    }
-}
-
-impl<L: Lists, S: Store> Engine<L, S> {
-    /// The present limit of a resource's adaptive bulkhead, for calls of normal priority, if it has one.
-    pub fn concurrency_limit(&mut self, now: Instant, resource: ResourceId) -> Option<u32> {
-        let cx = &mut self.context(now, resource);
-        cx.step::<AdaptiveStep>()?.edit(cx, |body| Edit::read(body.estimator.limit(&body.rule)))
     }
 }
