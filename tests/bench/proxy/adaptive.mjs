@@ -9,7 +9,7 @@ import { listener, startEnvoy, typed, wasm } from "../../proxy/envoy.mjs";
 const MEAN_MS = 100;
 const ARRIVALS_PER_SECOND = 600;
 /** The service's workers in each phase. */
-const PHASES = [40, 20, 40];
+const PHASES = { "Cold start": 40, "Capacity halves": 20, "Capacity doubles": 40 };
 const [SETTLING_MS, MEASURED_MS] = [15_000, 30_000];
 
 const cleanUps = [];
@@ -86,7 +86,7 @@ try {
     const envoy = await startEnvoy(context, listener([filter]), { upstream: service.url }, 2);
     sides.push({ name, service, envoy, agent: new Agent({ keepAlive: true }), latencies: [], cells: [] });
   }
-  for (const workers of PHASES) {
+  for (const workers of Object.values(PHASES)) {
     for (const side of sides) side.service.workers = workers;
     await offerFor(sides, SETTLING_MS);
     for (const side of sides) side.latencies = [];
@@ -99,8 +99,9 @@ try {
   }
   await Promise.all(calls);
 
-  console.log(`| Goodput, latency | ${PHASES.map((workers) => `${workers} workers`).join(" | ")} |`);
-  console.log(`|---|${"---|".repeat(PHASES.length)}`);
+  const headings = Object.keys(PHASES);
+  console.log(`| Goodput, latency | ${headings.join(" | ")} |`);
+  console.log(`|---|${"---|".repeat(headings.length)}`);
   for (const { name, cells, agent } of sides) {
     console.log(`| ${name} | ${cells.join(" | ")} |`);
     agent.destroy();
