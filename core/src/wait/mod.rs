@@ -78,7 +78,12 @@ impl<'a, P: Policy, W: WaitList + ?Sized> Waiting<'a, P, W> {
     #[inline(always)]
     pub fn admit_now(&mut self, now: Instant, call: &Call<'_>) -> Result<Ticket<P::Claim>, Refusal> {
         let call = call.max_wait(Duration::ZERO);
-        if self.list.is_empty() { self.inner.admit(now, &call) } else { self.admit_behind_waiters(now, call) }
+        if self.list.is_empty() {
+            return self.inner.admit(now, &call);
+        }
+        // Unpacked and packed again, or the compiler passes the usual case through memory as well.
+        let ticket = self.admit_behind_waiters(now, call)?;
+        Ok(ticket)
     }
 
     #[cold]
