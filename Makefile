@@ -78,7 +78,7 @@ test-proxy: dist-proxy
 
 test-fleet: dist
 	cargo build -q --locked -p weir-cli
-	WEIR=$(TARGET)/debug/weir $(TOOLS) envoy redis chromium -- $(NODE_TEST) tests/fleet/*.test.mjs
+	WEIR=$(TARGET)/debug/weir $(TOOLS) envoy redis valkey openssl chromium -- $(NODE_TEST) tests/fleet/*.test.mjs
 
 bench: dist
 	cargo run --locked --profile bench -p weir-bench

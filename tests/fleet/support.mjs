@@ -7,7 +7,7 @@ import { setTimeout } from "node:timers/promises";
 import { Redis } from "ioredis";
 import { loadRules } from "weir-js";
 import { fleet } from "weir-js/fleet";
-import { start } from "../js/support.mjs";
+import { eventually, start } from "../js/support.mjs";
 
 export const api = (...limits) => ({
   resources: { api: { match: {}, limits: limits.map((limit) => ({ cluster: true, ...limit })) } },
@@ -40,16 +40,58 @@ async function restartable(launch, ready) {
   return handle;
 }
 
-export async function startRedis(context, ...more) {
+export const STORES = ["redis-server", "valkey-server"];
+
+/** Starts one of `STORES`. */
+export async function startStore(context, program, ...more) {
   const port = await freePort();
   const flags = ["--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folderFor(context), ...more];
-  const redis = await restartable(() => start(context, "redis-server", flags), /Ready to accept/);
+  const store = await restartable(() => start(context, program, flags), /Ready to accept/);
   const connect = () => {
     const client = new Redis(port, "127.0.0.1", { retryStrategy: () => 100 }).on("error", () => {});
     context.after(() => client.disconnect());
     return client;
   };
-  return Object.assign(redis, { port, url: `redis://127.0.0.1:${port}`, connect });
+  return Object.assign(store, { port, url: `redis://127.0.0.1:${port}`, connect });
+}
+
+export const startRedis = (context, ...more) => startStore(context, "redis-server", ...more);
+
+/** Three masters, and then the replica of each, all ready for a failover. */
+export async function startCluster(context, program) {
+  const nodes = [];
+  for (let index = 0; index < 6; index++) {
+    const bus = await freePort();
+    const flags = [
+      ["--cluster-enabled", "yes", "--cluster-port", bus],
+      ["--cluster-node-timeout", 2000, "--cluster-replica-validity-factor", 0],
+      ["--repl-diskless-sync-delay", 0, "--repl-ping-replica-period", 1],
+    ];
+    const store = await startStore(context, program, ...flags.flat());
+    nodes.push(Object.assign(store, { bus, client: store.connect() }));
+  }
+  const ranges = [0, 5461, 10922, 16384];
+  for (const [index, { client }] of nodes.entries()) {
+    await client.cluster("SET-CONFIG-EPOCH", index + 1);
+    if (index < 3) await client.cluster("ADDSLOTSRANGE", ranges[index], ranges[index + 1] - 1);
+  }
+  for (const [index, { client }] of nodes.entries()) {
+    for (const { port, bus } of nodes.slice(0, index)) await client.cluster("MEET", "127.0.0.1", port, bus);
+  }
+  for (const [index, { client }] of nodes.slice(3).entries()) {
+    const master = await nodes[index].client.cluster("MYID");
+    await eventually(async () => (await client.cluster("NODES")).includes(master));
+    await client.cluster("REPLICATE", master);
+  }
+  for (const { client } of nodes.slice(3)) {
+    await eventually(async () => (await client.info("replication")).includes("master_link_status:up"));
+  }
+  for (const { client } of nodes) {
+    // A range lists its first and last slot, its master, and each replica that has begun to copy.
+    await eventually(async () => (await client.cluster("SLOTS")).filter((range) => range.length === 4).length === 3);
+    await eventually(async () => (await client.cluster("INFO")).includes("cluster_state:ok"));
+  }
+  return nodes;
 }
 
 export async function startServer(context, rules, ...more) {

@@ -40,11 +40,26 @@ envoy() {
   ln -sf "$tools"/envoy/lib/*/site-packages/envoy/_bin/envoy "$tools/bin/envoy"
 }
 
+# Only the server is linked: the package also has programs named redis-*, which would pass for Debian's.
+valkey() {
+  if command -v valkey-server >/dev/null; then return; fi
+  command -v micromamba >/dev/null || {
+    echo "valkey-server is missing, and micromamba is not here to fetch it: install either, and run this again" >&2
+    exit 1
+  }
+  echo "Installing Valkey into $tools" >&2
+  micromamba create -qy -p "$tools/valkey" -c conda-forge valkey-server=9.1.0
+  mkdir -p "$tools/bin"
+  ln -sf "$tools/valkey/bin/valkey-server" "$tools/bin/valkey-server"
+}
+
 while [ "$1" != -- ]; do
   case $1 in
     qemu) debian qemu-system-arm qemu-system-arm ;;
     envoy) envoy ;;
     redis) debian redis-server redis-server ;;
+    valkey) valkey ;;
+    openssl) debian openssl openssl ;;
     wrk) debian wrk wrk ;;
     chromium) debian chromium chromium ;;
     cargo-fuzz) crate cargo-fuzz cargo-fuzz 0.13.2 ;;
