@@ -7,6 +7,7 @@ mod filled;
 mod input;
 mod replay;
 mod serve;
+mod unquoted;
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
