@@ -15,6 +15,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use clap::error::{ContextKind, ContextValue};
 use indicatif::HumanBytes;
 
 use crate::replay::counted;
@@ -60,9 +61,19 @@ fn run(command: Command) -> Result<()> {
     Ok(out.flush()?)
 }
 
+/// Clap quotes an argument that is out of place, and a URL may hold a password.
+fn without_urls(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue] {
+        if error.get(kind).is_some_and(|quoted| quoted.to_string().contains("://")) {
+            error.insert(kind, ContextValue::String("<URL>".into()));
+        }
+    }
+    error
+}
+
 fn main() -> ExitCode {
     let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-    match run(Command::parse()) {
+    match run(Command::try_parse().unwrap_or_else(|error| without_urls(error).exit())) {
         // A reader such as `head` has seen all that it wants.
         Err(error) if !error.downcast_ref().is_some_and(is_closed_pipe) => {
             eprintln!("error: {error:#}");

@@ -2,9 +2,12 @@
 
 mod access;
 mod console;
+mod http;
 mod leases;
 mod nodes;
 mod redis;
+mod redis_address;
+mod redis_link;
 mod routes;
 mod rules;
 mod switches;
@@ -22,6 +25,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use self::leases::Ledgers;
 use self::nodes::Nodes;
 use self::redis::Redis;
+use self::redis_address::RedisOptions;
 use self::rules::LiveRules;
 use self::switches::Switches;
 
@@ -32,15 +36,11 @@ pub struct Options {
     /// Where to listen. Anywhere but loopback needs a token
     #[arg(long, default_value = "127.0.0.1:7700")]
     listen: SocketAddr,
-    /// What every request but the health check must carry
+    /// What every request but the health checks must carry
     #[arg(long, env = "WEIR_TOKEN", hide_env_values = true)]
     token: Option<String>,
-    /// Keep the limits in this Redis, such as redis://127.0.0.1:6379, so that several copies can share them
-    #[arg(long, env = "WEIR_REDIS", hide_env_values = true, value_name = "URL")]
-    redis: Option<String>,
-    /// That is one node of a Redis Cluster
-    #[arg(long, requires = "redis")]
-    redis_cluster: bool,
+    #[command(flatten)]
+    redis: RedisOptions,
     /// What the fleet's keys in Redis begin with
     #[arg(long, default_value = "weir")]
     prefix: String,
@@ -95,7 +95,9 @@ pub async fn run(options: Options) -> Result<()> {
         token.is_some() || listen.ip().is_loopback(),
         "{listen} is not loopback, so it needs a token: set WEIR_TOKEN"
     );
-    let redis = options.redis.map(|url| Redis::new(&url, options.redis_cluster, options.prefix));
+    // Errors quote the file's name, and a URL may hold a password.
+    ensure!(!rules.to_string_lossy().contains("://"), "RULES must be a file, and not a URL");
+    let redis = options.redis.address()?.map(|address| Redis::new(address, options.prefix));
     let switches = options.switches.unwrap_or_else(|| {
         let mut name = rules.clone().into_os_string();
         name.push(".switches");
@@ -103,7 +105,7 @@ pub async fn run(options: Options) -> Result<()> {
     });
     let server = Arc::new(Server {
         token,
-        redis: redis.transpose().context("--redis")?,
+        redis,
         ledgers: Mutex::new(Ledgers::new()),
         rules: Mutex::new(LiveRules::new(rules)?),
         nodes: Mutex::default(),
@@ -119,7 +121,12 @@ pub async fn run(options: Options) -> Result<()> {
         lock(&server.ledgers).sweep();
     });
     repeat(&server, 500, |server| async move { redis::synchronise(&server).await });
+    repeat(&server, 10_000, |server| async move {
+        if let Some(redis) = &server.redis {
+            redis.link.find_members().await;
+        }
+    });
 
     println!("The console is at http://{}", listener.local_addr()?);
-    Ok(axum::serve(listener, routes::router(server)).await?)
+    http::serve(listener, routes::router(server)).await
 }

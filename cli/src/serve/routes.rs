@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::leases::LeaseRequest;
 use super::nodes::Report;
+use super::redis::Redis;
 use super::switches::Move;
 use super::{Server, access, console, lock};
 
@@ -34,7 +35,17 @@ pub fn router(server: Arc<Server>) -> Router {
         .route("/v1/report", post(report).layer(DefaultBodyLimit::max(MAX_REPORT_BYTES)))
         .layer(middleware::from_fn_with_state(server.clone(), access::check))
         .route("/health", get("ok\n"))
+        .route("/health/store", get(store_health))
         .with_state(server)
+}
+
+/// Anyone may ask, so it gives no cause.
+async fn store_health(State(server): State<Arc<Server>>) -> (StatusCode, &'static str) {
+    if server.redis.as_ref().is_none_or(Redis::is_answering) {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "the store is not answering\n")
+    }
 }
 
 async fn rules(State(server): State<Arc<Server>>, headers: HeaderMap) -> Response {
