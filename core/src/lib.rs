@@ -52,6 +52,8 @@ mod degrade;
 mod engine;
 mod error;
 mod event;
+#[cfg(feature = "std")]
+mod fleet;
 mod grid;
 mod guard;
 mod keyed;
@@ -109,16 +111,25 @@ pub use crate::{clock::StdClock, keyed::HeapKeyed, shared::blocking::Threaded};
 pub mod internal {
     pub use crate::breaker::rule::BreakerRule;
     pub use crate::bulkhead::estimator::AdaptiveRule;
-    pub use crate::cluster::{Ask, Grant, LEASE_SCRIPT, NODES_SCRIPT, WhenDown, ledger::Ledger};
+    pub use crate::cluster::WhenDown;
     pub use crate::degrade::pressure::SystemRule;
+    pub use crate::engine::blocks::MAX_BLOCKS;
     pub use crate::engine::cas::{CasStore, SharedValues, ValueName};
-    pub use crate::engine::cluster::{LeaseRequest, LeaseTicket};
     pub use crate::engine::decide::{Answer, Decision, Quota};
     pub use crate::engine::for_call::{CallState, ForCall};
     pub use crate::engine::growth::DEFAULT_MAX_KEYS;
     pub use crate::engine::limit::{Limit, LimitRef, MAX_LIMITS, MissingKey};
     pub use crate::engine::plan::{Mode, Plan, Resource, identify};
     pub use crate::engine::{claim::Claim, lists::Lists, memory::Memory, step, store::Store};
+    #[cfg(feature = "std")]
+    pub use crate::fleet::{
+        LEASE_SCRIPT, NODES_SCRIPT,
+        leases::Action,
+        message::{Ask, Grant, LANES, Trip},
+        store::{MemoryStore, RECEIPT_LIFE},
+        trips::{MAX_ASKS, Trips},
+        watchdog::Watchdog,
+    };
     pub use crate::limiter::rule::LimitRule;
     pub use crate::policy::Notice;
     pub use crate::run::fault::{Cause, Report};

@@ -50,8 +50,7 @@ pub enum Kind {
     Queue = 5,
     Resource = 6,
     System = 7,
-    /// Never saved.
-    Leases = 8,
+    // 8 is taken: the first release's workers keep their leases under it.
     /// Only in a shared store: how far the tables have grown.
     Growth = 9,
     /// Only in a shared store: the overrides that a limit has.
@@ -59,6 +58,8 @@ pub enum Kind {
     /// Only in a shared store: how often a breaker has stopped being healthy.
     Alarm = 11,
     Adaptive = 12,
+    /// Only in saved state: a key that an operator has blocked.
+    Block = 13,
 }
 
 /// The buffer is too small to save into.

@@ -131,8 +131,13 @@ impl Stats {
     pub(crate) fn count_admission(&mut self, would_refuse: Option<Reason>) {
         bump(&mut self.totals.admitted);
         if let Some(reason) = would_refuse {
-            bump_at(&mut self.would_refuse, reason as usize);
+            self.count_would_refuse(reason);
         }
+    }
+
+    #[inline]
+    pub(crate) fn count_would_refuse(&mut self, reason: Reason) {
+        bump_at(&mut self.would_refuse, reason as usize);
     }
 
     /// A call that waits is not yet refused, and has no place in the counts.

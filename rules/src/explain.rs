@@ -9,6 +9,7 @@ use weir_core::internal::DEFAULT_MAX_KEYS;
 
 use crate::error::At;
 use crate::file::*;
+use crate::fleet::without_credentials;
 use crate::values::LimitUse;
 
 pub(crate) struct Explanation<'a>(pub &'a Document);
@@ -64,8 +65,9 @@ impl Display for Explanation<'_> {
         }
         if let Some(fleet) = &file.fleet {
             writeln!(out, "Fleet")?;
-            given!(out, server in fleet.server, "  The proxy filter leases from {server}, and reports to it.\n");
-            given!(out, url in fleet.rules_url.as_ref().or(fleet.server.as_ref()), "  It takes later rules from {url}.\n");
+            given!(out, server in fleet.server.as_deref().map(without_credentials), "  The proxy filter leases from {server}, and reports to it.\n");
+            given!(out, url in fleet.rules_url.as_deref().or(fleet.server.as_deref()).map(without_credentials), "  It takes later rules from {url}.\n");
+            given!(out, nodes in fleet.expected_nodes, "  Without the store, it takes the share of one of at least {nodes} nodes.\n");
             writeln!(out)?;
         }
         given!(out, system in file.system, "System\n{system}\n");

@@ -86,8 +86,10 @@ sections! {
         rules_url: Option<String>,
         /// The Envoy cluster that leads to that. Default: the URL's host name.
         rules_cluster: Option<String>,
-        /// How long a call waits for a lease. Default: 250ms.
+        /// How long a call waits for a store that is silent. Default: 250ms.
         timeout: Option<Duration> as "shape::Duration",
+        /// The fewest nodes to share a limit between while the store is down. Default: as many as were last known.
+        expected_nodes: Option<u32>,
     }
 
     /// How an HTTP host tells who a client is.

@@ -26,6 +26,8 @@ mod compile;
 mod error;
 mod explain;
 mod file;
+#[doc(hidden)]
+pub mod fleet;
 mod heap;
 #[doc(hidden)]
 pub mod http;

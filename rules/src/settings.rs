@@ -77,12 +77,10 @@ impl LimitSection {
         })?;
         if self.cluster {
             at.check(rule.for_cluster())?;
-            let is_plain =
-                self.max_wait.or(self.block_for).is_none() && self.queue.or(self.reserve).is_none();
             at.require(
-                is_plain && self.start == Start::Full && self.refund_on.is_empty(),
+                self.queue.or(self.reserve).is_none() && self.start == Start::Full,
                 "cluster",
-                "a cluster limit cannot have max_wait, queue, reserve, start, block_for or refund_on",
+                "a cluster limit cannot have queue, reserve or start",
             )?;
         }
         apply!(at, rule, self: max_wait, queue, reserve, block_for);

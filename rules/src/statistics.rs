@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use weir_core::internal::Store;
-use weir_core::{Engine, Instant, Reason, Stats};
+use weir_core::{Engine, Instant, Reason};
 
 use crate::{Heap, RuleFile};
 
@@ -27,25 +27,13 @@ fn counts(json: &mut String, counts: &mut dyn Iterator<Item = (&str, u64)>) {
     }
 }
 
-fn is_unused(stats: &Stats) -> bool {
-    stats.admitted() == 0 && Reason::REFUSALS.iter().all(|reason| stats.refused(*reason) == 0)
-}
-
 impl RuleFile {
     /// An object with an entry for each resource. `latency` has the counts of [`weir_core::Stats::latency_buckets`].
     #[doc(hidden)]
-    pub fn statistics<S: Store>(
-        &self,
-        engine: &mut Engine<Heap, S>,
-        now: Instant,
-        skips_unused: bool,
-    ) -> String {
+    pub fn statistics<S: Store>(&self, engine: &mut Engine<Heap, S>, now: Instant) -> String {
         let mut json = String::from("{");
         for name in self.resources() {
             let Some(resource) = engine.resource(name) else { continue };
-            if skips_unused && engine.stats(resource).is_none_or(is_unused) {
-                continue;
-            }
             let breaker = engine.breaker_state(now, resource);
             let limit =
                 engine.concurrency_limit(now, resource).map(|limit| ("concurrency_limit", limit.into()));

@@ -25,7 +25,6 @@ mod adaptive;
 mod allocation;
 mod busy;
 mod chain;
-mod cluster;
 mod growth;
 mod jitter;
 mod overrides;

@@ -1,4 +1,4 @@
-// The script, and JavaScript nodes, against real Redis.
+// JavaScript nodes against real Redis.
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
@@ -8,83 +8,17 @@ import { test } from "node:test";
 import { setImmediate, setTimeout } from "node:timers/promises";
 import { Cluster, Redis } from "ioredis";
 import { createClient, createCluster } from "redis";
-import { fixedWindow, loadRules, tokenBucket } from "weir-js";
+import { loadRules, tokenBucket } from "weir-js";
 import { fleet } from "weir-js/fleet";
 import { eventually, run, TestClock } from "../js/support.mjs";
 import { api, freePort, node, offer, startRedis, startServer } from "./support.mjs";
 
-const SCRIPT = readFileSync("core/src/cluster/lease.lua", "utf8");
-/** The script, with the time as its last argument, and no expiry within a test. */
-const TIMED = SCRIPT.replace("redis.call('TIME')", "{ 0, ARGV[8] }").replace("+ 1000)", "+ 1e6)");
 const limitKeys = (client) => client.keys("weir:1:????????????????:*");
 const inTurn = async (...calls) => {
   const answers = [];
   for (const call of calls) answers.push(await call());
   return answers;
 };
-
-test("the script agrees with the core on seeded traces", async (context) => {
-  const client = (await startRedis(context)).connect();
-  let seed = 11;
-  const random = (below) => {
-    seed = (seed * 48_271) % 2_147_483_647;
-    return Math.floor((seed / 2_147_483_647) * below);
-  };
-  for (const [isWindow, count, period, limit] of [
-    [0, 3, 1e6, 3],
-    [0, 7, 86_400e6, 1000],
-    [0, 1_000_003, 86_400e6, 26_000],
-    [0, 4_294_967_291, 1e3, 4e9],
-    [0, 1, 7, 9],
-    [1, 5, 60e6, 5],
-    [1, 1000, 1_000_001, 1000],
-    [1, 4e9, 86_400e6, 4e9],
-  ]) {
-    const clock = new TestClock();
-    const rate = `${count}/${period}us`;
-    const core = isWindow ? fixedWindow({ rate, clock }) : tokenBucket({ rate, burst: limit, clock });
-    let [micros, refusals] = [1.8e15, 0];
-    for (let step = 0; step < 600; step++) {
-      micros += [0, 1, random(period), random((period * limit) / count / 2), -random(Math.min(1000, period / 2))][
-        random(5)
-      ];
-      clock.time = micros / 1000;
-      const [owed, least] = [random(9) ? 0 : random(limit / 2), 1 + random(limit)];
-      const most = Math.min(least + random(limit), 2 ** 32 - 1);
-      core.charge(owed);
-      const { remaining } = core.usage();
-      const tokens = remaining >= least ? Math.min(remaining, most) : 0;
-      core.charge(tokens);
-      refusals += Number(tokens === 0);
-
-      const [granted, left, wholeIn] = await client.eval(
-        TIMED,
-        1,
-        rate,
-        isWindow,
-        count,
-        period,
-        limit,
-        owed,
-        least,
-        most,
-        micros,
-      );
-      const { remaining: after, resetAfterMs } = core.usage();
-      assert.deepEqual([granted, left], [tokens, after], `${rate}, step ${step}`);
-      if (resetAfterMs) assert.equal(wholeIn, Math.round(resetAfterMs * 1000), `${rate}, step ${step}`);
-    }
-    assert.ok(refusals > 10 && refusals < 590, `${rate}: ${refusals}`);
-  }
-});
-
-test("the script keeps the tokens left under a new rule, and grants nothing for a step back", async (context) => {
-  const client = (await startRedis(context)).connect();
-  const take = async (seconds, period, burst, most) =>
-    (await client.eval(TIMED, 1, "k", 0, 1, period, burst, 0, 1, most, seconds * 1e6))[0];
-  assert.deepEqual([await take(100, 6e6, 10, 7), await take(100, 3e6, 20, 20)], [7, 3]);
-  assert.deepEqual([await take(50, 3e6, 20, 20), await take(53, 3e6, 20, 20)], [0, 1]);
-});
 
 test("a rule that Lua cannot count exactly is refused at load, and so is a cluster limit with no fleet", () => {
   assert.throws(() => loadRules(api({ rate: "1000003/d" })), /limits\[0\]\.cluster: this burst is too large/);

@@ -70,7 +70,7 @@ test("bad and oversized requests are refused with their cause", async (context) 
     ["/v1/lease", { key: "1:switches", ask: [0, 1, 1, 1, 0, 1, 1] }, 422, /key: /],
     ["/v1/lease", { key, ask: [0, 0, 1, 1, 0, 1, 1] }, 422, /ask: .*at least 1/],
     ["/v1/lease", { key: key.repeat(2000) }, 413, /limit/],
-    ["/v1/report", { node: "x".repeat(3 << 20) }, 413, /limit/],
+    ["/v1/report", { node: "x".repeat(17 << 20) }, 413, /limit/],
   ]) {
     const response = await server.post(path, body);
     assert.equal(response.status, status);

@@ -9,7 +9,7 @@ import { gzipSync } from "node:zlib";
 import { type BuildOptions, build } from "esbuild";
 import { compile } from "json-schema-to-typescript";
 
-const BUDGET = 160_000;
+const BUDGET = 190_000;
 const PACKAGE = "build/package";
 
 const module = resolve(process.argv[2] ?? "");
@@ -61,11 +61,12 @@ await bundle("entry/node.ts", "node.cjs", { platform: "node" });
 await bundle("entry/browser.ts", "browser.mjs", { format: "esm" });
 await bundle("entry/workerd.ts", "workerd.mjs", { format: "esm", external: ["./weir.wasm"] });
 await bundle("monitor.ts", "monitor.cjs", { platform: "node" });
-const lua = (name: string): string => {
-  const source = readFileSync(`../../core/src/cluster/${name}.lua`, "utf8");
-  return JSON.stringify({ source, sha: createHash("sha1").update(source).digest("hex") });
+const lua = (crate: string, name: string): object => {
+  const source = readFileSync(`../../${crate}/src/fleet/${name}.lua`, "utf8");
+  return { source, sha: createHash("sha1").update(source).digest("hex") };
 };
-const define = { LEASE_SCRIPT: lua("lease"), NODES_SCRIPT: lua("nodes") };
+const scripts = { lease: lua("core", "lease"), nodes: lua("core", "nodes"), orders: lua("rules", "orders") };
+const define = { SCRIPTS: JSON.stringify(scripts) };
 await bundle("fleet/index.ts", "fleet.cjs", { platform: "node", define });
 await bundle("fleet/index.ts", "fleet.mjs", { format: "esm", define });
 const names = Object.keys(createRequire(import.meta.url)(resolve(PACKAGE, "node.cjs")));

@@ -2,14 +2,16 @@
 
 mod access;
 mod console;
+mod first_release;
 mod http;
-mod leases;
+mod keys;
 mod nodes;
 mod redis;
 mod redis_address;
 mod redis_link;
 mod routes;
 mod rules;
+mod store;
 mod switches;
 
 use std::fmt::Display;
@@ -22,11 +24,11 @@ use anyhow::{Context, Result, ensure};
 use tokio::net::TcpListener;
 use tokio::time::{MissedTickBehavior, interval};
 
-use self::leases::Ledgers;
 use self::nodes::Nodes;
 use self::redis::Redis;
 use self::redis_address::RedisOptions;
 use self::rules::LiveRules;
+use self::store::Memory;
 use self::switches::Switches;
 
 #[derive(clap::Args)]
@@ -52,7 +54,7 @@ pub struct Options {
 struct Server {
     token: Option<String>,
     redis: Option<Redis>,
-    ledgers: Mutex<Ledgers>,
+    memory: Memory,
     rules: Mutex<LiveRules>,
     nodes: Mutex<Nodes>,
     switches: Mutex<Switches>,
@@ -106,7 +108,7 @@ pub async fn run(options: Options) -> Result<()> {
     let server = Arc::new(Server {
         token,
         redis,
-        ledgers: Mutex::new(Ledgers::new()),
+        memory: Memory::new(),
         rules: Mutex::new(LiveRules::new(rules)?),
         nodes: Mutex::default(),
         switches: Mutex::new(Switches::open(switches)?),
@@ -118,7 +120,7 @@ pub async fn run(options: Options) -> Result<()> {
     repeat(&server, 1_000, |server| async move {
         let rules = lock(&server.rules).current.clone();
         lock(&server.nodes).sample(&rules.rules);
-        lock(&server.ledgers).sweep();
+        server.memory.sweep();
     });
     repeat(&server, 500, |server| async move { redis::synchronise(&server).await });
     repeat(&server, 10_000, |server| async move {

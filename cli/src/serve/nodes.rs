@@ -1,48 +1,26 @@
 //! What the nodes report, and the last two minutes of it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
 use weir_core::{BreakerState, Reason};
 use weir_rules::RuleFile;
+use weir_rules::fleet::wire;
 
+use super::rules::Version;
 use super::unix_millis;
 
 /// A Node process is one reporter, and a proxy has one for each worker.
-const MAX_REPORTERS: usize = 2_048;
+const MAX_REPORTERS: usize = 16_384;
 /// Over all reporters.
 const MAX_ROWS: usize = 200_000;
+/// In one report, to questions about keys.
+const MAX_ANSWERS: usize = 1_000;
 const SILENCE_MILLIS: u64 = 4_000;
 pub const HISTORY_SECONDS: usize = 120;
 
-/// One resource's counts, as a node sends them.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Counts {
-    admitted: u64,
-    succeeded: u64,
-    failed: u64,
-    degraded: u64,
-    latency_sum_us: u64,
-    refused: BTreeMap<String, u64>,
-    breaker: Option<BreakerState>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Report {
-    pub node: String,
-    #[serde(default)]
-    worker: u32,
-    /// The ETag of its rules.
-    rules: Option<String>,
-    problem: Option<String>,
-    #[serde(default)]
-    resources: BTreeMap<String, Counts>,
-    /// When it arrived, in milliseconds since the Unix epoch.
-    #[serde(default)]
-    at: u64,
-}
+type Counts = wire::Counts<BTreeMap<String, u64>>;
+pub type Report = wire::Report<BTreeMap<String, Counts>>;
 
 /// One resource's traffic, for each second.
 #[derive(Clone, Copy, Default)]
@@ -86,6 +64,9 @@ pub struct Node<'a> {
 pub struct Nodes {
     /// Each reporter's latest report, and the one before.
     reports: BTreeMap<(String, u32), (Report, Option<Report>)>,
+    /// How many nodes those are from, and how many rows of counts their latest reports have.
+    nodes: u32,
+    rows: usize,
     /// The reporters that have reported here since the other copies were last told.
     unshared: BTreeSet<(String, u32)>,
     /// How many nodes Redis last knew of. Some may report to other copies, or to none.
@@ -93,32 +74,25 @@ pub struct Nodes {
     pub history: HashMap<String, VecDeque<Rates>>,
 }
 
-impl Report {
-    pub fn is_stale(&self) -> bool {
-        self.at.saturating_add(SILENCE_MILLIS) < unix_millis()
-    }
+pub fn is_stale(report: &Report) -> bool {
+    report.at.saturating_add(SILENCE_MILLIS) < unix_millis()
+}
 
-    /// Its field in Redis.
-    pub fn reporter(&self) -> String {
-        format!("{}/{}", self.node, self.worker)
+/// Bounds what is kept of a report that has just come, and notes its time.
+pub fn trim(report: &mut Report, version: &Version) -> Result<()> {
+    ensure!((1..=512).contains(&report.node.len()), "node: a name has from 1 to 512 bytes");
+    for text in [&mut report.rules, &mut report.problem].into_iter().flatten() {
+        *text = format!("{text:.300}");
     }
-
-    /// Bounds what is kept of it.
-    pub fn trim(&mut self, rules: &RuleFile) -> Result<()> {
-        ensure!((1..=512).contains(&self.node.len()), "node: a name has from 1 to 512 bytes");
-        for text in [&mut self.rules, &mut self.problem].into_iter().flatten() {
-            *text = format!("{text:.300}");
-        }
-        let known: HashSet<_> = rules.resources().collect();
-        self.resources.retain(|name, _| known.contains(name.as_str()));
-        for counts in self.resources.values_mut() {
-            counts.refused.retain(|name, count| {
-                *count > 0 && Reason::REFUSALS.iter().any(|known| known.name() == name)
-            });
-        }
-        self.at = unix_millis();
-        Ok(())
+    report.resources.retain(|name, _| version.plan().resource_named(name).is_some());
+    for counts in report.resources.values_mut() {
+        counts
+            .refused
+            .retain(|name, count| *count > 0 && Reason::REFUSALS.iter().any(|known| known.name() == name));
     }
+    report.usage.drain(..report.usage.len().saturating_sub(MAX_ANSWERS));
+    report.at = unix_millis();
+    Ok(())
 }
 
 impl Nodes {
@@ -133,12 +107,15 @@ impl Nodes {
         if earlier.is_some_and(|at| at >= report.at) {
             return Ok(());
         }
+        let mut workers = self.reports.range((report.node.clone(), 0)..=(report.node.clone(), u32::MAX));
+        self.nodes += u32::from(workers.next().is_none());
         let before = self.reports.remove(&reporter).map(|(latest, _)| latest);
-        let rows: usize = self.reports.values().map(|(latest, _)| latest.resources.len()).sum();
-        if rows + report.resources.len() > MAX_ROWS {
+        self.rows -= before.as_ref().map_or(0, |before| before.resources.len());
+        if self.rows + report.resources.len() > MAX_ROWS {
             report.resources.clear();
             report.problem = Some("the server has no room for its statistics".into());
         }
+        self.rows += report.resources.len();
         if !is_shared {
             self.unshared.insert(reporter.clone());
         }
@@ -172,13 +149,30 @@ impl Nodes {
     }
 
     pub fn count(&self) -> u32 {
-        let own = self.reports.keys().map(|(node, _)| node).collect::<BTreeSet<_>>().len() as u32;
-        own.max(self.known_to_redis.unwrap_or(0))
+        self.nodes.max(self.known_to_redis.unwrap_or(0))
+    }
+
+    /// The answers to a question about a key, each with its node.
+    pub fn answers(&self, question: u32) -> impl Iterator<Item = (&str, [u64; 4])> {
+        self.reports.values().filter_map(move |(latest, _)| {
+            Some((
+                latest.node.as_str(),
+                *latest.usage.iter().find(|answer| answer[0] == u64::from(question))?,
+            ))
+        })
+    }
+
+    /// A proxy's workers share their state, so any one of them answers for all.
+    pub fn have_all_answered(&self, question: u32) -> bool {
+        let answered = self.answers(question).map(|(node, _)| node).collect::<BTreeSet<_>>().len();
+        answered as u32 >= self.nodes.max(1)
     }
 
     /// Adds a second to the history. Each reporter counts at its latest rate, since reports and seconds do not line up.
     pub fn sample(&mut self, rules: &RuleFile) {
-        self.reports.retain(|_, (latest, _)| !latest.is_stale());
+        self.reports.retain(|_, (latest, _)| !is_stale(latest));
+        self.nodes = self.reports.keys().map(|(node, _)| node).collect::<BTreeSet<_>>().len() as u32;
+        self.rows = self.reports.values().map(|(latest, _)| latest.resources.len()).sum();
         self.unshared.retain(|reporter| self.reports.contains_key(reporter));
         let mut rates = HashMap::<&str, Rates>::new();
         for (latest, before) in

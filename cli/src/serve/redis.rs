@@ -5,11 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use redis::{Script, cmd};
+use futures_util::future::try_join_all;
+use redis::{FromRedisValue, cmd};
 use serde::de::DeserializeOwned;
-use weir_core::internal::{Ask, LEASE_SCRIPT, NODES_SCRIPT};
+use weir_core::internal::{Grant, Trip};
+use weir_rules::fleet::wire::{OrdersAnswer, OrdersRequest};
+use weir_rules::fleet::{Command, Keyspace, Script};
 
-use super::nodes::Report;
+use super::nodes::{Report, is_stale};
 use super::redis_address::Address;
 use super::redis_link::{Link, Request};
 use super::switches::Move;
@@ -21,21 +24,20 @@ const SWITCHES_SECONDS: u32 = 90 * 86_400;
 
 pub struct Redis {
     pub link: Arc<Link>,
-    prefix: String,
-    lease: Script,
-    nodes: Script,
+    keyspace: Mutex<Keyspace>,
+    scripts: [redis::Script; 3],
     pub problem: Mutex<Option<String>>,
     is_answering: AtomicBool,
 }
 
 impl Redis {
     pub fn new(address: Address, prefix: String) -> Self {
-        let [lease, nodes] = [LEASE_SCRIPT, NODES_SCRIPT].map(Script::new);
         Self {
+            keyspace: Keyspace { prefix, client_prefix: String::new(), is_cluster: address.is_cluster }
+                .into(),
             link: Link::new(address),
-            prefix,
-            lease,
-            nodes,
+            scripts: [Script::Lease, Script::Nodes, Script::Orders]
+                .map(|script| redis::Script::new(script.source())),
             problem: None.into(),
             is_answering: false.into(),
         }
@@ -47,11 +49,26 @@ impl Redis {
     }
 
     fn key(&self, name: &str) -> String {
-        format!("{}:{name}", self.prefix)
+        lock(&self.keyspace).key(name)
     }
 
-    pub async fn lease(&self, key: &str, ask: &Ask) -> Result<[u64; 3]> {
-        self.link.send(Request::Script(self.lease.key(self.key(key)).arg(&ask.arguments()))).await
+    async fn run<T: FromRedisValue>(&self, Command(script, keys, arguments): Command) -> Result<T> {
+        let result =
+            self.link.send(Request::Script(self.scripts[script as usize].key(keys).arg(arguments))).await;
+        result.inspect_err(|error| lock(&self.keyspace).learn_from(&format!("{error:?}")))
+    }
+
+    pub async fn carry_out(&self, node: Option<&str>, trip: &Trip) -> Result<Vec<Grant>> {
+        let commands = lock(&self.keyspace).trip(node, trip);
+        let numbers =
+            try_join_all(commands.into_iter().map(|command| self.run::<Vec<u64>>(command))).await?.concat();
+        Ok(numbers.as_chunks().0.iter().copied().map(Grant::from_numbers).collect())
+    }
+
+    pub async fn orders(&self, request: &OrdersRequest) -> Result<OrdersAnswer> {
+        let command = lock(&self.keyspace).orders(request);
+        let (now, orders) = self.run(command).await?;
+        Ok(OrdersAnswer(now, orders))
     }
 
     /// The entries of a hash that this release can read, with their fields.
@@ -83,15 +100,16 @@ impl Redis {
 
     async fn share_reports(&self, server: &Server) -> Result<()> {
         let (key, ours) = (self.key("1:reports"), lock(&server.nodes).take_unshared());
-        let names: Vec<_> = ours.iter().map(|report| &report.node).collect();
-        let count: u32 =
-            self.link.send(Request::Script(self.nodes.key(self.key("1:nodes")).arg(&names))).await?;
+        let command = lock(&self.keyspace).nodes(ours.iter().map(|report| report.node.clone()).collect());
+        let count = self.run(command).await?;
         lock(&server.nodes).known_to_redis = Some(count);
 
-        let field = |report: &Report| Ok((report.reporter(), serde_json::to_string(report)?));
+        let field = |report: &Report| {
+            Ok((format!("{}/{}", report.node, report.worker), serde_json::to_string(report)?))
+        };
         self.write(&key, &ours.iter().map(field).collect::<Result<Vec<_>>>()?, REPORTS_SECONDS).await?;
         for (field, report) in self.read::<Report>(&key).await? {
-            if report.is_stale() {
+            if is_stale(&report) {
                 self.link.send::<()>(Request::Command(cmd("HDEL").arg(&key).arg(field))).await?;
             } else {
                 _ = lock(&server.nodes).take(report, true);

@@ -2,22 +2,26 @@
 
 use std::sync::Arc;
 
+use anyhow::anyhow;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use headers::{ETag, HeaderMapExt, IfNoneMatch};
-use serde_json::{Value, json};
+use weir_core::internal::{Action, Grant};
+use weir_rules::fleet::wire::{LeaseRequest, OrdersAnswer, OrdersRequest, ReportAnswer};
 
-use super::leases::LeaseRequest;
-use super::nodes::Report;
+use super::first_release::SingleLease;
+use super::keys::{self, KeyRequest, Usage};
+use super::nodes::{self, Report};
 use super::redis::Redis;
 use super::switches::Move;
 use super::{Server, access, console, lock};
 
 const MAX_BODY_BYTES: usize = 16 << 10;
-const MAX_REPORT_BYTES: usize = 2 << 20;
+/// The first release's nodes report 700 bytes for each of up to 10,000 resources, besides their names.
+const MAX_NODE_BYTES: usize = 16 << 20;
 
 type Answer<T> = Result<T, (StatusCode, String)>;
 
@@ -25,14 +29,27 @@ fn refusing(status: StatusCode) -> impl Fn(anyhow::Error) -> (StatusCode, String
     move |error| (status, format!("{error:#}\n"))
 }
 
+fn bad_request(error: anyhow::Error) -> (StatusCode, String) {
+    refusing(StatusCode::UNPROCESSABLE_ENTITY)(error)
+}
+
+fn unavailable(error: anyhow::Error) -> (StatusCode, String) {
+    refusing(StatusCode::SERVICE_UNAVAILABLE)(error)
+}
+
 pub fn router(server: Arc<Server>) -> Router {
     Router::new()
         .merge(console::router())
         .route("/rules", get(rules))
-        .route("/v1/lease", post(lease))
+        .route("/v1/lease", post(single_lease))
         .route("/v1/switch", post(switch))
+        .route("/v1/usage", post(usage))
+        .route("/v1/reset", post(reset))
+        .route("/v1/block", post(block))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .route("/v1/report", post(report).layer(DefaultBodyLimit::max(MAX_REPORT_BYTES)))
+        .route("/v1/report", post(report).layer(DefaultBodyLimit::max(MAX_NODE_BYTES)))
+        .route("/v2/lease", post(lease).layer(DefaultBodyLimit::max(MAX_NODE_BYTES)))
+        .route("/v2/orders", post(orders).layer(DefaultBodyLimit::max(MAX_NODE_BYTES)))
         .layer(middleware::from_fn_with_state(server.clone(), access::check))
         .route("/health", get("ok\n"))
         .route("/health/store", get(store_health))
@@ -62,37 +79,68 @@ async fn rules(State(server): State<Arc<Server>>, headers: HeaderMap) -> Respons
 async fn lease(
     State(server): State<Arc<Server>>,
     Json(request): Json<LeaseRequest>,
-) -> Answer<Json<[u64; 3]>> {
-    let ask = request.checked().map_err(refusing(StatusCode::UNPROCESSABLE_ENTITY))?;
-    let answer = match &server.redis {
-        Some(redis) => redis.lease(&request.key, &ask).await,
-        None => {
-            let grant = lock(&server.ledgers).take(request.key, &ask);
-            grant.map(|grant| [grant.tokens.into(), grant.left.into(), grant.whole_in.as_micros()])
-        }
-    };
-    answer.map(Json).map_err(refusing(StatusCode::SERVICE_UNAVAILABLE))
+) -> Answer<Json<Vec<u64>>> {
+    let trip = request.trip().map_err(|problem| bad_request(anyhow!(problem)))?;
+    let grants = server.carry_out(Some(&request.node), &trip).await.map_err(unavailable)?;
+    Ok(Json(grants.iter().flat_map(Grant::numbers).collect()))
 }
 
-async fn report(State(server): State<Arc<Server>>, Json(mut report): Json<Report>) -> Answer<Json<Value>> {
+async fn single_lease(
+    State(server): State<Arc<Server>>,
+    Json(request): Json<SingleLease>,
+) -> Answer<Json<[u64; 3]>> {
+    let grants = server.carry_out(None, &request.trip().map_err(bad_request)?).await.map_err(unavailable)?;
+    Ok(Json(request.answer(grants.first().copied().unwrap_or_default())))
+}
+
+async fn orders(
+    State(server): State<Arc<Server>>,
+    Json(request): Json<OrdersRequest>,
+) -> Answer<Json<OrdersAnswer>> {
+    request.check().map_err(|problem| bad_request(anyhow!(problem)))?;
+    server.orders(&request).await.map(Json).map_err(unavailable)
+}
+
+async fn report(
+    State(server): State<Arc<Server>>,
+    Json(mut report): Json<Report>,
+) -> Answer<Json<ReportAnswer>> {
     let version = lock(&server.rules).current.clone();
-    report.trim(&version.rules).map_err(refusing(StatusCode::UNPROCESSABLE_ENTITY))?;
+    nodes::trim(&mut report, &version).map_err(bad_request)?;
     let nodes = {
         let mut nodes = lock(&server.nodes);
         nodes.take(report, false).map_err(refusing(StatusCode::TOO_MANY_REQUESTS))?;
         nodes.count()
     };
-    let switches = lock(&server.switches);
-    let switches: Vec<_> =
-        switches.all().map(|moved| (&moved.resource, moved.control, &moved.position)).collect();
-    Ok(Json(json!({ "nodes": nodes, "switches": switches })))
+    Ok(Json(ReportAnswer { nodes, switches: lock(&server.switches).all().map(Move::for_nodes).collect() }))
+}
+
+async fn operate(server: &Server, request: &KeyRequest, action: Action) -> Answer<Option<Usage>> {
+    let version = lock(&server.rules).current.clone();
+    let targets = request.targets(&version, action).map_err(bad_request)?;
+    let usage = keys::operate(server, &version, &targets, action).await.map_err(unavailable)?;
+    request.log(action);
+    Ok(usage)
+}
+
+async fn usage(State(server): State<Arc<Server>>, Json(request): Json<KeyRequest>) -> Answer<Json<Usage>> {
+    let usage = operate(&server, &request, Action::Read).await?;
+    usage
+        .map(Json)
+        .ok_or_else(|| unavailable(anyhow!("these limits are each node's own, and no node has answered")))
+}
+
+async fn reset(State(server): State<Arc<Server>>, Json(request): Json<KeyRequest>) -> Answer<StatusCode> {
+    operate(&server, &request, Action::Reset).await.and(Ok(StatusCode::NO_CONTENT))
+}
+
+async fn block(State(server): State<Arc<Server>>, Json(request): Json<KeyRequest>) -> Answer<StatusCode> {
+    operate(&server, &request, request.block().map_err(bad_request)?).await.and(Ok(StatusCode::NO_CONTENT))
 }
 
 async fn switch(State(server): State<Arc<Server>>, Json(moved): Json<Move>) -> Answer<StatusCode> {
     let version = lock(&server.rules).current.clone();
-    moved
-        .check(&version.rules, &lock(&server.switches))
-        .map_err(refusing(StatusCode::UNPROCESSABLE_ENTITY))?;
+    moved.check(&version.rules, &lock(&server.switches)).map_err(bad_request)?;
     lock(&server.switches).set(moved).map_err(refusing(StatusCode::INTERNAL_SERVER_ERROR))?;
     Ok(StatusCode::NO_CONTENT)
 }

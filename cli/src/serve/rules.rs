@@ -1,12 +1,12 @@
 //! The rule file, watched. Bad rules leave the last good ones in force.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, anyhow};
 use axum::body::Bytes;
-use weir_core::internal::identify;
-use weir_rules::RuleFile;
+use weir_core::internal::{Plan, identify};
+use weir_rules::{Heap, Host, RuleFile};
 
 use super::{lock, log};
 use crate::input::{read_text, rules_as_json};
@@ -16,6 +16,7 @@ pub struct Version {
     pub json: Bytes,
     /// A hash, so that every copy of the server gives the same rules the same one.
     pub name: String,
+    plan: OnceLock<Plan<Heap>>,
 }
 
 /// The file's text, or why it cannot be read.
@@ -41,7 +42,11 @@ impl Version {
         let load = || rules_as_json(path, contents.as_ref().map_err(|problem| anyhow!("{problem}"))?);
         let (rules, json) = load().with_context(|| path.display().to_string())?;
         let name = format!("{:012x}", identify(0, json.as_bytes()) >> 16);
-        Ok(Arc::new(Self { name, rules, json: json.into() }))
+        Ok(Arc::new(Self { name, rules, json: json.into(), plan: OnceLock::new() }))
+    }
+
+    pub fn plan(&self) -> &Plan<Heap> {
+        self.plan.get_or_init(|| self.rules.plan(&Host::new(0)))
     }
 }
 

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use weir_rules::RuleFile;
+use weir_rules::fleet::wire::SwitchPosition;
 
 use super::{log, unix_millis};
 
@@ -68,6 +69,11 @@ impl Move {
         let has_breaker = position.transpose()?.is_some_and(|position| rules.has_breaker(position));
         ensure!(self.control == Control::Switch || has_breaker, "resource: this has no breaker");
         Ok(())
+    }
+
+    pub fn for_nodes(&self) -> SwitchPosition {
+        let control = if self.control == Control::Breaker { "breaker" } else { "switch" };
+        (self.resource.clone(), control.into(), self.position.clone())
     }
 
     pub fn describe(&self) -> String {

@@ -171,7 +171,7 @@ struct Alarm;
 impl Alarm {
     /// Adds to the count, and returns it.
     fn add(store: &mut impl Store, amount: u64) -> Option<u64> {
-        let target = Target { address: &Address::default(), shard: 0, must_commit: true };
+        let target = Target { address: &Address::default(), must_commit: true };
         store.update(target, &Self, |body| {
             let count = body.first_mut()?;
             *count = count.wrapping_add(amount);

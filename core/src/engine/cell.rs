@@ -51,11 +51,6 @@ pub trait Layout {
 
     fn body_words(&self) -> u64;
 
-    /// Into how many parts a shared store may cut it.
-    fn shards(&self) -> u32 {
-        1
-    }
-
     /// Writes the settings and a new state into a body that is all zeros. `seed` is for hashing and for jitter.
     fn lay_out(&self, body: &mut [u64], header: Header, seed: u64) -> Option<()>;
 

@@ -82,7 +82,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
         (charged, cost): (u32, u32),
         list: &mut impl WaitList,
     ) {
-        if let Some(mut charges) = Charges::from_words(words, charged) {
+        if let Some(charges) = Charges::from_words(words, charged) {
             charges.update(
                 &mut self.context(now, ResourceId::UNMATCHED).committing(),
                 u8::MAX,

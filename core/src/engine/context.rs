@@ -3,9 +3,9 @@
 use heapless::Deque;
 
 use super::Counts;
+use super::blocks::Blocks;
 use super::breaker_cache::Watch;
 use super::cell::Layout;
-use super::cluster::{LeaseRequest, Link};
 use super::decide::Quota;
 use super::limit::Limit;
 use super::lists::Lists;
@@ -17,15 +17,33 @@ use crate::math::bump;
 use crate::{Change, Event, Instant, ResourceId};
 
 /// What an engine remembers besides its cells. It is never shared.
-#[derive(Debug, Default)]
-pub(super) struct Local {
+pub(super) struct Local<L: Lists> {
     pub events: Deque<Event, 16>,
     pub lost_updates: u64,
-    pub link: Link,
     pub watch: Watch,
+    pub blocks: Blocks<L>,
+    /// Set once it has joined a fleet.
+    #[cfg(feature = "std")]
+    pub leases: Option<std::boxed::Box<crate::fleet::leases::Leases>>,
+    /// The [demands](super::for_call::CallState) of the call that is being decided.
+    pub demands: u64,
 }
 
-impl Local {
+impl<L: Lists> Default for Local<L> {
+    fn default() -> Self {
+        Self {
+            events: Deque::new(),
+            lost_updates: 0,
+            watch: Watch::default(),
+            blocks: Blocks::default(),
+            #[cfg(feature = "std")]
+            leases: None,
+            demands: 0,
+        }
+    }
+}
+
+impl<L: Lists> Local<L> {
     /// If nobody is taking the events, the oldest go.
     #[cold]
     pub fn push_event(&mut self, change: Change, resource: Option<ResourceId>) {
@@ -43,7 +61,7 @@ impl Local {
 pub(super) struct Findings {
     pub quota: Option<Quota>,
     /// Set by a cluster limit that cannot answer until the fleet's store has.
-    pub lease: Option<LeaseRequest>,
+    pub is_pending: bool,
     /// Set by an adaptive step: how many of the bulkhead's slots this call may fill.
     pub concurrency_limit: Option<u32>,
     /// Whether the call's key has found a table full.
@@ -57,7 +75,7 @@ pub(super) struct Context<'a, L: Lists, S> {
     pub plan: &'a Plan<L>,
     pub placement: &'a Placement<L>,
     pub store: &'a mut S,
-    pub local: &'a mut Local,
+    pub local: &'a mut Local<L>,
     pub resource: &'a Resource<L>,
     /// `None` for a resource that the plan lacks.
     pub counts: Option<&'a mut Counts>,
@@ -73,7 +91,7 @@ impl<'a, L: Lists, S: Store> Context<'a, L, S> {
         plan: &'a Plan<L>,
         placement: &'a Placement<L>,
         store: &'a mut S,
-        local: &'a mut Local,
+        local: &'a mut Local<L>,
         (resource, counts): (&'a Resource<L>, Option<&'a mut Counts>),
         now: Instant,
     ) -> Self {
@@ -101,8 +119,7 @@ impl<'a, L: Lists, S: Store> Context<'a, L, S> {
         edit: impl FnMut(&mut [u64]) -> Option<Edit<T>>,
     ) -> Option<T> {
         let address = self.placement.cells.get(layout.name().1.index as usize)?;
-        let result =
-            self.store.update(Target { address, shard: 0, must_commit: self.must_commit }, layout, edit);
+        let result = self.store.update(Target { address, must_commit: self.must_commit }, layout, edit);
         self.count_if_lost(result)
     }
 
@@ -114,8 +131,7 @@ impl<'a, L: Lists, S: Store> Context<'a, L, S> {
         tag: Tag,
         edit: impl FnMut(&mut Table<'_>, u32) -> Edit<T>,
     ) -> Option<T> {
-        let target =
-            Target { address: self.placement.table(limit)?, shard: 0, must_commit: self.must_commit };
+        let target = Target { address: self.placement.table(limit)?, must_commit: self.must_commit };
         let result = self.store.update_table(target, (self.now, tag), || limit.table(), edit);
         self.count_if_lost(result)
     }

@@ -7,7 +7,7 @@ use super::step::{AdaptiveStep, Allowance, BreakerStep, BulkheadStep, LimitStep,
 use super::store::{Edit, Store};
 use crate::keyed::table::Tag;
 use crate::limiter::meter::Any;
-use crate::{BreakerState, Call, Duration, Force, Instant, Policy, ResourceId, Switch, Usage};
+use crate::{BreakerState, Call, Duration, Force, Instant, Policy, ResourceId, Switch};
 
 /// A reading for one of a rule file's gauges. `weir_rules::gauge_reading` makes one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,18 +79,6 @@ impl<L: Lists, S: Store> Engine<L, S> {
             })
         });
         found == Some(true)
-    }
-
-    /// How much the call's key has left of the resource's limit at this position.
-    pub fn usage(&mut self, now: Instant, call: &Call<'_>, position: usize) -> Option<Usage> {
-        let cx = &mut self.context(now, self.addressee(call));
-        let mut limits = cx.plan.chain(cx.resource).filter_map(LimitStep::of);
-        let step = limits.find(|step| usize::from(step.position) == position)?;
-        let (Allowance { limit, tag }, now) = (step.allowance(cx, call)?, cx.now);
-        cx.update_table(limit, tag, |table, _| {
-            let place = table.place::<Any>(now, tag);
-            Edit::read(table.usage::<Any>(place))
-        })
     }
 
     /// Spends the call's cost from each of its resource's limits, whether or not it is there.

@@ -5,7 +5,6 @@
 
 use super::Engine;
 use super::claim::Claim;
-use super::cluster::LeaseRequest;
 use super::context::{Context, Findings};
 use super::lists::Lists;
 use super::plan::{Mode, steps_at};
@@ -32,8 +31,6 @@ pub struct Decision {
     pub answer: Answer,
     /// What to tell the client, if the call [asked](Call::with_quota).
     pub quota: Option<Quota>,
-    /// What the host should fetch. A pending call has one, and so may a dry run, which does not wait for it.
-    pub lease: Option<LeaseRequest>,
 }
 
 /// What was left of the limit that refused a call or, if none did, of the one that had least left.
@@ -74,11 +71,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
     ) -> Decision {
         // Admitting a call that names none of several resources would hide the mistake, and leave them all unguarded.
         let Some(resource) = self.plan.addressee(call) else {
-            return Decision {
-                answer: Answer::Refused(Refusal::new(Reason::Denied)),
-                quota: None,
-                lease: None,
-            };
+            return Decision { answer: Answer::Refused(Refusal::new(Reason::Denied)), quota: None };
         };
         self.note_call(now);
         let cx = &mut self.context(now, resource);
@@ -91,22 +84,15 @@ impl<L: Lists, S: Store> Engine<L, S> {
         };
 
         let mut answer = cx.run_chain(call, start_after, claim);
-        if let Answer::Refused(_) = answer {
-            cx.findings.lease = None;
-        }
         if cx.resource.mode == Mode::DryRun {
-            match answer {
-                Answer::Admitted(_) => {}
-                Answer::Refused(refusal) => {
-                    *claim = Claim { would_refuse: Some(refusal.reason()), ..Claim::default() }
-                }
-                Answer::Pending => *claim = Claim::default(),
+            if let Answer::Refused(refusal) = answer {
+                *claim = Claim { would_refuse: Some(refusal.reason()), ..Claim::default() }
             }
             (answer, cx.findings.quota) = (Answer::Admitted(Duration::ZERO), None);
         }
         claim.resource = resource;
         cx.count(call, answer, start_after.map(|_| &*claim));
-        Decision { answer, quota: cx.findings.quota, lease: cx.findings.lease }
+        Decision { answer, quota: cx.findings.quota }
     }
 }
 
@@ -174,7 +160,7 @@ impl<L: Lists, S: Store> Context<'_, L, S> {
     fn answer(&self, verdict: Verdict) -> Answer {
         match verdict {
             Err(refusal) => Answer::Refused(refusal),
-            Ok(_) if self.findings.lease.is_some() => Answer::Pending,
+            Ok(_) if self.findings.is_pending => Answer::Pending,
             Ok(wait) => Answer::Admitted(wait),
         }
     }

@@ -76,6 +76,9 @@ impl<L: Lists> Engine<L, Memory<L>> {
         let [Resource { fast_path: FastPath::Limit(index), .. }] = *self.plan.resources else { return None };
         let pages = self.store.table(index)?;
         self.latest = self.latest.max(now);
+        if self.local.blocks.is_active(self.latest) {
+            return None;
+        }
         let (mut table, index) = if pages.head.slots == 1 {
             (pages.page(Tag::VACANT)?, 0)
         } else {

@@ -4,7 +4,6 @@ use core::task::Poll;
 
 use super::Engine;
 use super::claim::Claim;
-use super::cluster::LeaseRequest;
 use super::decide::{Answer, Decision, Quota};
 use super::lists::Lists;
 use super::store::Store;
@@ -19,14 +18,16 @@ pub struct CallState {
     pub claim: Claim,
     /// The quota of its latest decision that had one.
     pub quota: Option<Quota>,
-    /// The lease that its latest decision asked for, until the host takes it.
-    pub lease: Option<LeaseRequest>,
+    /// Whether only the fleet's store can admit it, until the engine has followed that up.
+    pub(super) is_pending: bool,
+    /// Names what it has demanded from cluster limits. Zero if nothing.
+    pub(super) demands: u64,
 }
 
 impl CallState {
     #[inline(always)]
-    fn keep(&mut self, Decision { answer, quota, lease }: Decision) -> Answer {
-        (self.quota, self.lease) = (quota.or(self.quota), lease);
+    fn keep(&mut self, Decision { answer, quota }: Decision) -> Answer {
+        self.quota = quota.or(self.quota);
         answer
     }
 }
@@ -44,20 +45,32 @@ impl<L: Lists, S: Store> Engine<L, S> {
     #[doc(hidden)]
     #[inline(always)]
     pub const fn for_call<'a>(&'a mut self, state: &'a mut CallState) -> ForCall<'a, L, S> {
+        self.local.demands = state.demands;
         ForCall { inner: self, state }
     }
 }
 
+impl<L: Lists, S> Drop for ForCall<'_, L, S> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.inner.local.demands = 0;
+    }
+}
+
 impl<L: Lists, S: Store> ForCall<'_, L, S> {
-    /// The engine itself.
-    pub const fn engine(&self) -> &Engine<L, S> {
-        self.inner
+    /// Call this after each attempt to admit the call, and when it gives up. If it is pending, its tokens are fetched,
+    /// and it is woken as `waiter`. Otherwise, any that were kept for it go back.
+    #[cfg(feature = "std")]
+    #[inline(always)]
+    pub fn follow_up(&mut self, now: Instant, call: &Call<'_>, waiter: u64) {
+        self.inner.follow_up(now, self.state, call, waiter);
     }
 
     #[inline(always)]
     fn admit_after(&mut self, now: Instant, call: &Call<'_>, wait: Duration) -> Answer {
         self.state.claim = Claim::default();
         let decision = self.inner.evaluate(now, call, Some(wait), &mut self.state.claim);
+        self.state.is_pending = decision.answer == Answer::Pending;
         self.state.keep(decision)
     }
 }

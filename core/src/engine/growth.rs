@@ -15,7 +15,7 @@ use crate::math::{clamp_u32, div_floor};
 /// `max_keys`, where the rules give none.
 pub const DEFAULT_MAX_KEYS: u32 = 1_000_000;
 /// The same, for what is allocated whole when the rules are loaded.
-pub(super) const PREALLOCATED_MAX_KEYS: u32 = 4_096;
+const PREALLOCATED_MAX_KEYS: u32 = 4_096;
 /// Starting any smaller than this would save too little to matter.
 pub(super) const SMALL_TABLE_BYTES: u64 = 32 << 10;
 

@@ -3,10 +3,9 @@
 #![allow(missing_debug_implementations)]
 
 use super::cell::{CellRef, Header, Layout, split, split_slice, words_of};
-use super::growth::{Growth, PREALLOCATED_MAX_KEYS};
+use super::growth::Growth;
 use super::lists::{Lists, find_by_id};
 use crate::cluster::WhenDown;
-use crate::cluster::lease::{Lease, WAYS};
 use crate::keyed::convert::OldTable;
 use crate::keyed::table::{GROUP, Slot, Table, TableHead, slots_for};
 use crate::limiter::rule::LimitRule;
@@ -110,15 +109,6 @@ impl<L: Lists> Limit<L> {
             growth: self.growth,
         }
     }
-
-    /// The cell of a cluster limit's leases.
-    pub(super) fn leases(&self) -> Option<LeaseLayout> {
-        let groups = |max_keys: Option<u32>| {
-            (max_keys.unwrap_or(PREALLOCATED_MAX_KEYS) as usize / WAYS).clamp(1, 2_048)
-        };
-        let count = self.key.map_or(1, |(_, max_keys)| groups(max_keys).wrapping_mul(WAYS));
-        self.cluster.map(|_| LeaseLayout { cell: self.reference, count })
-    }
 }
 
 /// One page of a limit's table: its rule, a head, the slots, and then their rings.
@@ -169,35 +159,5 @@ impl Layout for TableLayout {
         let old = OldTable::read(old)?;
         split::<LimitRule>(body)?.0.carry_over(&old.rule, handover.not_before(old.head.seen));
         Self::view_body(body).map(|mut table| table.adopt(&old, handover))
-    }
-}
-
-/// A cluster limit's leases.
-#[derive(Clone, Copy)]
-pub(super) struct LeaseLayout {
-    pub cell: CellRef,
-    pub count: usize,
-}
-
-impl Layout for LeaseLayout {
-    fn name(&self) -> (Kind, CellRef) {
-        (Kind::Leases, self.cell)
-    }
-
-    fn body_words(&self) -> u64 {
-        (self.count as u64).saturating_mul(words_of::<Lease>() as u64)
-    }
-
-    fn shards(&self) -> u32 {
-        self.count.div_ceil(WAYS) as u32
-    }
-
-    fn lay_out(&self, _: &mut [u64], _: Header, _: u64) -> Option<()> {
-        Some(())
-    }
-
-    /// The old leases were for the old rules.
-    fn adopt(&self, _: &mut [u64], _: Bytes<'_>, _: Handover) -> Option<()> {
-        Some(())
     }
 }

@@ -248,6 +248,7 @@ impl<L: Lists> Persist for Engine<L, Memory<L>> {
         for (limit, table) in self.plan.limits.iter().zip(self.store.tables.iter()) {
             table.write(writer, limit.id());
         }
+        self.local.blocks.write(self.latest, writer);
     }
 
     fn read_state(&mut self, reader: &mut Reader<'_>) {
@@ -255,7 +256,10 @@ impl<L: Lists> Persist for Engine<L, Memory<L>> {
         self.store.generation = self.store.generation.wrapping_add(1);
         let handover = Handover { now: reader.handover.now.max(self.latest), ..reader.handover };
         for (kind, id, old) in reader.records() {
-            let is_used = self.adopt(kind, id, old, self.store.generation as u32, handover).is_some();
+            let is_used = match kind == Kind::Block as u32 {
+                true => self.local.blocks.adopt(id, old, handover).is_some(),
+                false => self.adopt(kind, id, old, self.store.generation as u32, handover).is_some(),
+            };
             // The first release saved queues, though it never restored a waiter. Leaving those out loses nothing.
             reader.used = reader.used.wrapping_add((is_used || kind == Kind::Queue as u32).into());
         }

@@ -4,17 +4,20 @@
 //! - A step keeps its state in a [`cell`], and a [`store`] holds the cells.
 //! - [`decide`] takes a call through its steps. An admitted call has a [`claim`], which is the steps' receipts.
 
+pub(crate) mod blocks;
 mod breaker_cache;
 pub(crate) mod cas;
 pub(crate) mod cell;
 pub(crate) mod claim;
-pub(crate) mod cluster;
+#[cfg(feature = "std")]
+mod cluster;
 mod context;
 pub(crate) mod control;
 pub(crate) mod decide;
 mod fast_path;
 pub(crate) mod for_call;
 pub(crate) mod growth;
+mod keys;
 pub(crate) mod limit;
 pub(crate) mod lists;
 pub(crate) mod memory;
@@ -41,7 +44,7 @@ pub struct Engine<L: Lists, S> {
     store: S,
     /// One for each of the plan's resources. They are never shared with other engines.
     counts: L::List<Counts>,
-    local: Local,
+    local: Local<L>,
     latest: Instant,
 }
 
@@ -72,6 +75,8 @@ impl<L: Lists, S: Store> Engine<L, S> {
             }
         }
         (self.local, self.latest) = (core::mem::take(&mut old.local), old.latest);
+        #[cfg(feature = "std")]
+        self.carry_leases_over();
         self.local.push_event(Change::Reloaded, None);
     }
 
@@ -83,8 +88,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
 
     /// The resource with this name, for [`Call::to`](crate::Call::to).
     pub fn resource(&self, name: &str) -> Option<ResourceId> {
-        let id = ResourceId::new(plan::identify(0, name.as_bytes()));
-        self.plan.resource(id).map(|resource| resource.id)
+        self.plan.resource_named(name)
     }
 
     /// Where the rule file has a resource.

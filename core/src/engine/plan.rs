@@ -165,6 +165,11 @@ impl<L: Lists> Plan<L> {
         find_by_id(&self.resources, resource.id, resource.hint, Resource::id)
     }
 
+    /// The resource with this name.
+    pub fn resource_named(&self, name: &str) -> Option<ResourceId> {
+        self.resource(ResourceId::new(identify(0, name.as_bytes()))).map(|resource| resource.id)
+    }
+
     #[inline(always)]
     pub(super) fn limit(&self, limit: LimitRef) -> Option<&Limit<L>> {
         limit.find(&self.limits)
@@ -188,7 +193,6 @@ impl<L: Lists> Plan<L> {
 
     /// How many words a [`Memory`](super::memory::Memory) store needs for it, tables aside.
     pub(super) fn words(&self) -> u64 {
-        let leases = self.limits.iter().filter_map(Limit::leases).map(|leases| leases.words());
-        self.cells().map(|cell| cell.words()).chain(leases).fold(0, u64::saturating_add)
+        self.cells().map(|cell| cell.words()).fold(0, u64::saturating_add)
     }
 }

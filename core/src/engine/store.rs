@@ -23,9 +23,8 @@ pub struct Address {
 pub(super) struct Placement<L: Lists> {
     /// One for each step.
     pub cells: L::List<Address>,
-    /// These two have one for each limit.
+    /// One for each limit.
     pub tables: L::List<Address>,
-    pub leases: L::List<Address>,
 }
 
 impl<L: Lists> Placement<L> {
@@ -36,9 +35,6 @@ impl<L: Lists> Placement<L> {
                 plan.steps.iter().map(|step| step.cell().map_or(none, |cell| store.place(cell))),
             )?,
             tables: L::collect(plan.limits.iter().map(|limit| store.place_table(&limit.table())))?,
-            leases: L::collect(
-                plan.limits.iter().map(|limit| limit.leases().map_or(none, |cell| store.place(&cell))),
-            )?,
         })
     }
 
@@ -58,7 +54,6 @@ impl<L: Lists> Placement<L> {
 #[derive(Clone, Copy, Debug)]
 pub struct Target<'a> {
     pub(super) address: &'a Address,
-    pub(super) shard: u32,
     /// Whether giving up would lose something, such as a slot's release, and not just refuse a call.
     pub(super) must_commit: bool,
 }

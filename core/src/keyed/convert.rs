@@ -57,7 +57,7 @@ impl Table<'_> {
     /// Gives a key that has gained or lost an override what it spent before that, in place of what it has here.
     pub(crate) fn transfer_in(&mut self, tag: Tag, old: &OldMeter<'_>, handover: Handover) {
         let place = self.place::<Any>(handover.now, tag);
-        if let Some(mut meter) = self.meter(place.index).filter(|_| !place.is_overflow()) {
+        if let Some(mut meter) = self.own_meter(place) {
             meter.reset();
         }
         self.adopt_into(place.index, old, handover, Keep::WhatIsSpent);

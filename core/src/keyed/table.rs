@@ -183,6 +183,11 @@ impl Table<'_> {
         Some(Meter { rule: self.rule, head: &mut self.slots.get_mut(index)?.head, ring })
     }
 
+    /// A key's state, unless it shares the overflow cell.
+    pub(crate) fn own_meter(&mut self, place: Place) -> Option<Meter<'_>> {
+        self.meter(place.index).filter(|_| !place.is_overflow())
+    }
+
     #[inline(always)]
     fn advanced<A: Algorithm>(&mut self, index: usize) -> Option<Meter<'_>> {
         let now = self.head.seen;

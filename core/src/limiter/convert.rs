@@ -108,6 +108,13 @@ impl Meter<'_> {
         self.ring.fill(0);
     }
 
+    /// Forgets what is spent, and any lock-out. Unlike a new one, it does not start empty.
+    pub(crate) fn clear(&mut self) {
+        let seen = self.head.seen.max(Instant::ZERO + Duration::TICK);
+        self.reset();
+        self.head.seen = seen;
+    }
+
     /// Takes on what `old` had spent. Called again, it becomes at least as strict as each of them.
     pub(crate) fn adopt(&mut self, old: &OldMeter<'_>, handover: Handover) {
         self.adopt_keeping(Keep::WhatIsLeft, old, handover);

@@ -246,9 +246,7 @@ impl Meter<'_> {
 
     pub(crate) fn usage<A: Algorithm>(&mut self) -> Usage {
         let (remaining, reset_after) = A::remaining(self);
-        let left = self.lock_out_left();
-        let remaining = if left.is_zero() { remaining } else { 0 };
-        Usage { limit: self.rule.limit, remaining, reset_after: reset_after.max(left) }
+        Usage { limit: self.rule.limit, remaining, reset_after }.blocked_for(self.lock_out_left())
     }
 
     /// Whether its state can be forgotten.

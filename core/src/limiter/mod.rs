@@ -84,6 +84,12 @@ pub struct Usage {
 impl Usage {
     pub(crate) const NOTHING: Self = Self { limit: 0, remaining: 0, reset_after: Duration::ZERO };
 
+    /// What is left to a key that is blocked for this long.
+    pub(crate) fn blocked_for(self, time: Duration) -> Self {
+        let remaining = if time.is_zero() { self.remaining } else { 0 };
+        Self { remaining, reset_after: self.reset_after.max(time), ..self }
+    }
+
     /// The most that can be admitted at once: the burst, the window's count, or 1 for a pacer.
     pub const fn limit(&self) -> u32 {
         self.limit

@@ -51,7 +51,11 @@ fn first_value(pairs: &[u8], separator: u8, wanted: &str) -> Option<Vec<u8>> {
 }
 
 impl KeyPart {
-    fn find(&self, request: &dyn Request, client: &dyn Fn() -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+    pub(super) fn find(
+        &self,
+        request: &dyn Request,
+        client: &dyn Fn() -> Option<Vec<u8>>,
+    ) -> Option<Vec<u8>> {
         let value = match self {
             Self::Ip => client(),
             Self::Header(name) => request.header(name),
@@ -67,18 +71,17 @@ impl KeyPart {
 }
 
 impl KeySource {
-    /// The key, and whether it lacks any of its parts.
-    pub(super) fn find(
+    /// The key that has these values for its parts, and whether it lacks any of them.
+    pub(crate) fn join(
         &self,
-        request: &dyn Request,
-        client: &dyn Fn() -> Option<Vec<u8>>,
+        value_of: &mut dyn FnMut(&KeyPart) -> Option<Vec<u8>>,
     ) -> Option<(Vec<u8>, bool)> {
         if let [part] = self.parts() {
-            return Some((part.find(request, client)?, false));
+            return Some((value_of(part)?, false));
         }
         let (mut key, mut is_partial) = (Vec::new(), false);
         for part in self.parts() {
-            let value = part.find(request, client).unwrap_or_default();
+            let value = value_of(part).unwrap_or_default();
             is_partial |= value.is_empty();
             // With its length, so that text cannot move from one part to the next.
             key.extend_from_slice(&(value.len() as u32).to_le_bytes());

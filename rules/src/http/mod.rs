@@ -76,6 +76,15 @@ impl RuleFile {
         self.index.router.resource(request)
     }
 
+    /// The key of a client: its address or, in IPv6, its network, unless the rules name the address itself.
+    pub(crate) fn client_key(&self, client: IpAddr) -> Vec<u8> {
+        let exact = client.to_string().into_bytes();
+        if client.is_ipv4() || self.index.listed_clients.binary_search(&exact).is_ok() {
+            return exact;
+        }
+        self.file.http.as_ref().unwrap_or(&Default::default()).network_of(client).to_string().into_bytes()
+    }
+
     /// Whether `X-Forwarded-For` is read.
     #[doc(hidden)]
     pub fn trusts_hops(&self) -> bool {
@@ -121,7 +130,7 @@ impl RuleFile {
 pub struct Exchange {
     rules: Arc<RuleFile>,
     resource: Option<usize>,
-    /// The identity of each key's name, with what [`KeySource::find`](crate::KeySource::find) gave.
+    /// The identity of each key's name, with what [`KeySource::join`](crate::KeySource::join) gave.
     keys: Vec<(u64, (Vec<u8>, bool))>,
     cost: u32,
     is_exempt: bool,
@@ -142,15 +151,10 @@ impl Exchange {
         let direct = Default::default();
         let http = http.as_ref().unwrap_or(&direct);
         let client = LazyCell::new(|| http.client(request));
-        let client_key = || {
-            let text = |address: IpAddr| address.to_string().into_bytes();
-            let exact = text((*client)?);
-            let is_own_key = (*client)?.is_ipv4() || index.listed_clients.binary_search(&exact).is_ok();
-            Some(if is_own_key { exact } else { text(http.network_of((*client)?)) })
-        };
+        let client_key = || client.map(|client| rules.client_key(client));
         for (bit, (name, source)) in rules.key_sources.iter().enumerate() {
             if endpoint.key_sources >> bit & 1 != 0
-                && let Some(found) = source.find(request, &client_key)
+                && let Some(found) = source.join(&mut |part| part.find(request, &client_key))
             {
                 exchange.keys.push((*name, found));
             }

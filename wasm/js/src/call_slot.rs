@@ -30,8 +30,7 @@ enum Next {
 }
 
 const HAS_EVENTS: u32 = 8;
-const WANTS_LEASE: u32 = 16;
-const NUMBER_SHIFT: u32 = 5;
+const NUMBER_SHIFT: u32 = 4;
 /// Returned in place of an answer when there is no memory for another call slot.
 pub const NO_ROOM: u32 = u32::MAX;
 /// When the last call ends, the call slots are freed if there are more than this many.
@@ -171,20 +170,18 @@ impl Native {
     }
 
     pub fn step(&mut self, now: f64, number: usize) -> u32 {
-        if let Some(slot) = self.slots.get(number) {
-            slot.state.lease = None;
-        }
         let step = self.with_slot(number, |run, engine, call| {
-            loop {
+            let step = loop {
                 match run.step(engine, instant(now), call) {
                     // JavaScript has no recovery hook. The work can tell a retry by the attempt's number.
                     Step::Recover => {}
                     step => break step,
                 }
-            }
+            };
+            engine.guard().follow_up(instant(now), call, number as u64);
+            step
         });
         let (Some(step), Some(slot)) = (step, self.slots.get(number)) else { return Next::Done as u32 };
-        let wants_lease = slot.state.lease.is_some();
         let next = match step {
             Step::Wait(until) => {
                 slot.until = until;
@@ -206,14 +203,17 @@ impl Native {
             }
             Step::Done(Ok(())) | Step::Recover => Next::Done,
         };
-        self.answer(number, next) | if wants_lease { WANTS_LEASE } else { 0 }
+        self.answer(number, next)
     }
 
     /// Ends a call at any stage. `ending` is recorded only if the work had started.
     pub fn end(&mut self, now: f64, number: usize, ending: usize) -> u32 {
         self.with_slot(number, |run, engine, call| match run.ticket() {
             Some(ticket) => engine.finish(instant(now), ticket, outcome(ending)),
-            None => run.cancel(engine, instant(now), call),
+            None => {
+                run.cancel(engine, instant(now), call);
+                engine.guard().follow_up(instant(now), call, number as u64);
+            }
         });
         self.answer(number, Next::Done)
     }
@@ -291,7 +291,11 @@ impl Native {
         self.slots.get(number).map_or(Vec::new(), |slot| slot.state.claim.charges().collect())
     }
 
-    pub fn settle(&mut self, now: f64, charges: &[u64], charged: u32, cost: u32) {
-        self.engine.settle_charges(instant(now), charges, (charged, cost), &mut self.waiters);
+    pub fn lease_names(&mut self, number: usize) -> String {
+        self.slots.get(number).map_or(String::new(), |slot| self.engine.lease_names(&slot.state.claim))
+    }
+
+    pub fn settle(&mut self, now: f64, charges: &[u64], leases: &str, charged: u32, cost: u32) {
+        self.engine.settle_leases(instant(now), (charges, leases), (charged, cost), &mut self.waiters);
     }
 }

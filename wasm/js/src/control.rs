@@ -24,7 +24,7 @@ impl Native {
             self.waiters.wake_firsts();
             self.events.push(event);
         }
-        !self.events.is_empty() || self.waiters.has_woken()
+        !self.events.is_empty() || self.waiters.has_woken() || self.engine.wants_poll()
     }
 
     /// As `Change` in `ts/types.ts`.
@@ -83,7 +83,7 @@ impl Native {
         self.engine.set_gauge(instant(now), name, gauge_reading(reading))
     }
 
-    pub fn stats(&mut self, now: f64, skips_unused: bool) -> String {
-        self.rules.statistics(&mut self.engine, instant(now), skips_unused)
+    pub fn stats(&mut self, now: f64) -> String {
+        self.rules.statistics(&mut self.engine, instant(now))
     }
 }

@@ -17,6 +17,9 @@ extern "C" {
 
     #[wasm_bindgen(method, js_name = next)]
     fn text(this: &Flattened) -> String;
+
+    #[wasm_bindgen(method)]
+    fn peek(this: &Flattened) -> f64;
 }
 
 /// An error with no details, since the rule loader records those itself.
@@ -46,15 +49,38 @@ impl<'de> Deserializer<'de> for &Flattened {
             1 => visitor.visit_bool(self.number() != 0.0),
             2 => visitor.visit_f64(self.number()),
             3 => visitor.visit_str(&self.text()),
-            4 => visitor.visit_seq(Parts(self, self.number() as usize)),
+            4 => {
+                let mut items = Parts(self, self.number() as usize);
+                // Whatever is left unread would be taken for the next value.
+                visitor
+                    .visit_seq(&mut items)
+                    .and_then(|list| if items.1 == 0 { Ok(list) } else { Err(Stopped) })
+            }
             5 => visitor.visit_map(Parts(self, self.number() as usize)),
             6 => visitor.visit_bytes(&[]),
             _ => visitor.visit_unit(),
         }
     }
 
+    /// A Redis client can be set to give numbers as text, which JavaScript converts on the way here.
+    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Stopped> {
+        if matches!(self.number() as u8, 2 | 3) {
+            visitor.visit_u64(self.number() as u64)
+        } else {
+            Err(Stopped)
+        }
+    }
+
+    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Stopped> {
+        self.deserialize_u64(visitor)
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Stopped> {
+        if self.peek() == 0.0 { self.deserialize_any(visitor) } else { visitor.visit_some(self) }
+    }
+
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct
+        bool i8 i16 i32 i64 u8 u16 f32 f64 char str string bytes byte_buf unit unit_struct
         newtype_struct seq tuple tuple_struct map struct enum identifier ignored_any
     }
 }

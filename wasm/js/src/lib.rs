@@ -24,6 +24,7 @@ use weir_rules::{Engine, Host, Problem, RuleFile};
 use crate::call_slot::CallSlots;
 use crate::convert::instant;
 use crate::flattened::Flattened;
+use crate::fleet::Fleet;
 
 /// Its code is a quarter the size of the standard allocator's.
 #[cfg(target_family = "wasm")]
@@ -53,6 +54,7 @@ pub struct Native {
     rules: Arc<RuleFile>,
     host: Host,
     has_fleet: bool,
+    fleet: Option<Box<Fleet>>,
     engine: Engine,
     handles: Vec<Handle>,
     slots: CallSlots,
@@ -108,6 +110,7 @@ impl Native {
             rules,
             host,
             has_fleet,
+            fleet: None,
             engine,
             handles: Vec::new(),
             slots: CallSlots::default(),
@@ -123,6 +126,7 @@ impl Native {
         for handle in std::mem::take(&mut self.handles) {
             self.add_handle(handle.name);
         }
+        self.with_client(&mut |client, node| client.attach(node, false));
         self.waiters.wake_all();
         Ok(())
     }

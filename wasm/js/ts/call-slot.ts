@@ -29,8 +29,7 @@ export enum Ending {
 }
 
 const HAS_EVENTS = 8;
-const WANTS_LEASE = 16;
-const NUMBER_SHIFT = 5;
+const NUMBER_SHIFT = 4;
 const NO_ROOM = 2 ** 32 - 1;
 /** Registering with `abandoned` costs more than the rest of a call, so only slots from this number up do it. */
 const FIRST_TRACKED = 1024;
@@ -66,7 +65,7 @@ export class CallSlot {
     this.timer = undefined;
     this.abortListener = undefined;
     if (this.number >= FIRST_TRACKED) this.track();
-    if (answer & (HAS_EVENTS | WANTS_LEASE)) this.applyAnswer(answer);
+    if (answer & HAS_EVENTS) this.applyAnswer(answer);
   }
 
   static begin(engine: Engine, handle: number, call: Call, now = engine.clock.now()): CallSlot {
@@ -97,7 +96,6 @@ export class CallSlot {
   private applyAnswer(answer: number): void {
     this.next = answer & (HAS_EVENTS - 1);
     if (this.next === Next.Done && this.isTracked) abandoned?.unregister(this);
-    if (answer & WANTS_LEASE) this.engine.fleet?.lease(this.number);
     if (answer & HAS_EVENTS) this.engine.takeEvents();
   }
 
@@ -231,9 +229,10 @@ export class CallSlot {
   settler(charged: number): (cost: number) => void {
     const { engine } = this;
     let charges: BigUint64Array | undefined = engine.native.charges(this.number);
+    const leases = engine.fleet ? engine.native.lease_names(this.number) : "";
     return (cost) => {
       checkCount("cost", cost);
-      if (charges) engine.native.settle(engine.clock.now(), charges, charged, cost);
+      if (charges) engine.native.settle(engine.clock.now(), charges, leases, charged, cost);
       charges = undefined;
       engine.takeEvents();
     };

@@ -22,8 +22,10 @@ export class Engine {
   readonly address: number;
   readonly clock: Clock;
   readonly fleet: Fleet | undefined;
-  /** For the entry points that are bundled without wasm. */
+  /** These three are for the entry points that are bundled without wasm. */
   readonly parseDuration = parseDuration;
+  readonly flatten = flatten;
+  readonly randomSeed = randomSeed;
   #waiters: Map<number, () => void> | undefined;
   #listeners: Set<(change: Change) => void> | undefined;
 
@@ -86,6 +88,7 @@ export class Engine {
     for (let number = native.take_woken(); number !== undefined; number = native.take_woken()) {
       this.#waiters?.get(number)?.();
     }
+    if (this.fleet && native.wants_poll()) this.fleet.pollSoon();
     if (events === undefined) return;
     for (const event of JSON.parse(events) as Change[]) {
       if (event.type === "table_full") console.warn(`weir: ${event.message}`);

@@ -21,6 +21,7 @@ const STRINGS = /"([^"\\]*(?:\\.[^"\\]*)*")(\s*:)?/g;
 
 export interface Flattened {
   next(): number | string | undefined;
+  peek(): number | string | undefined;
 }
 
 /** With `areNumbered`, each name begins with a number and a colon, which are not part of it. */
@@ -54,7 +55,7 @@ export function flatten(rules: unknown, areNumbered = false): Flattened {
   write(rules, "", 0);
   make_room(size * 128);
   let position = 0;
-  return { next: () => items[position++] };
+  return { next: () => items[position++], peek: () => items[position] };
 }
 
 export function flattenJson(file: string): Flattened {

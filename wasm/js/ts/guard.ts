@@ -3,7 +3,9 @@ import { RUN_OPTIONS, readCall } from "./call.js";
 import { CallSlot, Next } from "./call-slot.js";
 import { checkNames, checkType } from "./check.js";
 import type { Engine } from "./engine.js";
+import { operateEverywhere } from "./keys.js";
 import { LastGood, type LastGoodOptions } from "./last-good.js";
+import type { Usage } from "./limiter.js";
 import { checked } from "./native.js";
 import { Permit } from "./permit.js";
 import type { Rules } from "./rules.js";
@@ -100,5 +102,23 @@ export class Guard<Fallback = never> {
     if (slot.next === Next.Wait) await slot.wait();
     slot.assertAdmitted();
     return new Permit(slot, call.cost);
+  }
+
+  /**
+   * What a key has left of its tightest limit. This and the next two act on the limits that have a key or, given none,
+   * on those that have none. A list gives the parts of a key such as `[ip, "header:x-user"]`.
+   */
+  usage(key?: string | string[]): Promise<Usage> {
+    return operateEverywhere(this.engine, this.name, key, "read");
+  }
+
+  /** Gives a key its whole allowance again, and ends its lock-outs and blocks, on every node of a fleet. */
+  async reset(key?: string | string[]): Promise<void> {
+    await operateEverywhere(this.engine, this.name, key, "reset");
+  }
+
+  /** Refuses a key for a time such as "15min", on every node of a fleet, in place of any earlier block. */
+  async block(key: string | string[] | undefined, time: string): Promise<void> {
+    await operateEverywhere(this.engine, this.name, key, { block: time });
   }
 }

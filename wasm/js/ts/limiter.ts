@@ -5,6 +5,7 @@ import { checkObject } from "./check.js";
 import type { Clock } from "./clock.js";
 import { Engine } from "./engine.js";
 import type { Reason } from "./errors.js";
+import { type Action, operate } from "./keys.js";
 import { type Native, raw, reasonAt, writeKey } from "./native.js";
 import type { CallOptions, HostOptions, Restored, WaitOptions } from "./types.js";
 
@@ -140,6 +141,22 @@ export class Limiter {
   usage(key?: string): Usage {
     const call = this.#read({ key }, CALL_OPTIONS);
     return usageOf(this.#native.usage(this.#clock.now(), writeKey(call.key)));
+  }
+
+  /** Gives a key its whole allowance again, and ends its lock-out or block. */
+  reset(key?: string): void {
+    this.#operate(key, "reset");
+  }
+
+  /** Refuses a key for a time such as "15min", in place of any earlier block. With no `key` setting, pass `undefined`. */
+  block(key: string | undefined, time: string): void {
+    this.#operate(key, { block: time });
+  }
+
+  #operate(given: string | undefined, action: Action): void {
+    // Calls with no key share the empty one.
+    const { key = this.#isKeyed ? "" : undefined } = this.#read({ key: given }, CALL_OPTIONS);
+    operate(this.#engine, "limiter", key, action);
   }
 
   /** Spends, whether or not there is enough. What is lacking is debt. */

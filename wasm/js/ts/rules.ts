@@ -78,7 +78,7 @@ export class Rules {
 
   /** Each resource's statistics, by its name. */
   stats(): Record<string, Stats> {
-    return readStats(this.engine.control((native, now) => native.stats(now, false)));
+    return readStats(this.engine.control((native, now) => native.stats(now)));
   }
 
   /** The statistics in Prometheus's text format. */

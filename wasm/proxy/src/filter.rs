@@ -10,10 +10,11 @@ use weir_rules::http::Exchange;
 use weir_rules::{Heap, Host, RuleFile};
 
 use crate::active::Configuration;
-use crate::fleet::{Fleet, Received};
+use crate::fleet::{FetchedRules, Fleet, Worker};
 use crate::loading::read_rules;
 use crate::metrics::Metrics;
 use crate::request::{Current, connection};
+use crate::retired::Retired;
 use crate::shared::Shared;
 use crate::stream::{Step, Stream};
 use crate::waiters::Waiters;
@@ -28,6 +29,8 @@ const IDLE_TICK: Duration = Duration::from_millis(250);
 /// Envoy carries out a callback's replies one inside another, and about 300 overflow the VM's stack for good. So one
 /// callback wakes this many streams at most, and the next tick goes on from there.
 const WAKES_AT_ONCE: usize = 64;
+/// How many earlier configurations' accounts are kept while the store is down.
+const MAX_RETIRED: usize = 16;
 
 /// The filter of one worker, for one plugin.
 pub struct Filter<P: Proxy> {
@@ -49,7 +52,8 @@ pub struct Filter<P: Proxy> {
     agenda: BTreeSet<(Instant, u32)>,
     waiters: Waiters<P>,
     metrics: Metrics,
-    fleet: Option<Fleet>,
+    fleet: Option<Fleet<P>>,
+    retired: Vec<Retired<P>>,
     next_tick: Instant,
     warnings: Warnings<P>,
 }
@@ -66,12 +70,13 @@ impl<P: Proxy> Filter<P> {
         let (clock_zero, worker) = (Instant::from_micros(clock_zero), proxy.random() as u32);
         let id = proxy.property(&["xds", "node", "id"]).filter(|id| !id.is_empty()).unwrap_or("envoy".into());
         let node = format!("{:.100}-{:06x}", String::from_utf8_lossy(&id), ending & 0xff_ffff);
-        let fleet = rules.fleet().map(|section| Fleet::new(section, &node, worker)).transpose()?;
+        let fleet = rules.fleet().map(|section| Fleet::new(shared.clone(), section, node)).transpose()?;
         if fleet.is_some() {
             proxy.tick_after(Duration::ZERO);
         }
         Ok(Self {
             fleet,
+            retired: Vec::new(),
             warnings: Warnings::new(shared.clone()),
             configuration: Configuration {
                 rules: identify(0, text),
@@ -98,7 +103,30 @@ impl<P: Proxy> Filter<P> {
         self.last_read
     }
 
-    fn make_engine(&mut self) -> Option<Engine<P>> {
+    fn with_fleet<T>(
+        &mut self,
+        now: Instant,
+        action: impl FnOnce(&mut Fleet<P>, Worker<'_, P>) -> T,
+    ) -> Option<T> {
+        self.waiters.now = now;
+        let worker =
+            Worker { now, engine: self.engine.as_mut(), rules: &self.rules, waiters: &mut self.waiters };
+        Some(action(self.fleet.as_mut()?, worker))
+    }
+
+    fn attach_fleet(&mut self, now: Instant) {
+        self.with_fleet(now, |fleet, worker| {
+            fleet.with_client(worker, |client, node| client.attach(node, true))
+        });
+    }
+
+    /// Makes an engine for the rules, in place of any that there is.
+    fn make_engine(&mut self, now: Instant) {
+        self.engine = self.next_engine();
+        self.attach_fleet(now);
+    }
+
+    fn next_engine(&mut self) -> Option<Engine<P>> {
         let host = Host::new(0).clock_zero_at(Duration::ZERO).expire_slots_after(SLOT_EXPIRY);
         let mut shared = self.shared.clone();
         shared.may_keep_system_cell = !self.rules.protects_system();
@@ -111,9 +139,6 @@ impl<P: Proxy> Filter<P> {
         for (resource, name) in self.resources.iter().zip(self.rules.resources()) {
             self.metrics.add(*resource, name);
         }
-        if let Some(fleet) = &self.fleet {
-            fleet.apply_to(&mut engine, self.last_read);
-        }
         Some(engine)
     }
 
@@ -121,14 +146,14 @@ impl<P: Proxy> Filter<P> {
     /// is, checks on one request in each tick.
     fn activate(&mut self, now: Instant) {
         if self.engine.is_none() {
-            self.engine = self.make_engine();
+            self.make_engine(now);
         }
         let active = self.configuration.activate(&mut self.shared, now, connection(&self.proxy));
         self.is_active = active.is_some() && self.engine.is_some();
         if let Some((active, engine)) = active.zip(self.engine.as_mut()) {
             engine.activate(active.generation, active.since);
-            if let Some(fleet) = &mut self.fleet {
-                fleet.follow_generation(engine, now, active.generation);
+            if self.fleet.as_mut().is_some_and(|fleet| fleet.follow_generation(active.generation)) {
+                self.attach_fleet(now);
             }
         }
     }
@@ -190,9 +215,9 @@ impl<P: Proxy> Filter<P> {
         let ((stream, resource), engine) = self.streams.get_mut(&id).zip(self.engine.as_mut())?;
         let was_due = stream.due;
         let now = now.max(engine.latest());
-        let (fleet, waiters) = (self.fleet.as_mut(), &mut self.waiters);
+        let waiters = &mut self.waiters;
         waiters.now = now;
-        let result = action(stream, &mut Step { proxy: &self.proxy, engine, waiters, fleet, now });
+        let result = action(stream, &mut Step { proxy: &self.proxy, engine, waiters, now });
 
         if stream.due != was_due {
             self.agenda.remove(&(was_due, id));
@@ -226,11 +251,13 @@ impl<P: Proxy> Filter<P> {
     fn plan_tick(&mut self, now: Instant) {
         let period = match () {
             () if self.waiters.list.has_woken() => Duration::ZERO,
+            () if self.engine.as_ref().is_some_and(Engine::wants_poll) => Duration::ZERO,
             () if self.metrics.is_behind() => Metrics::DELAY,
             () => IDLE_TICK,
         };
         let wanted = self.agenda.first().map_or(Instant::MAX, |(due, _)| *due).min(now + period);
-        let wanted = self.fleet.as_ref().map_or(wanted, |fleet| wanted.min(fleet.due().max(now)));
+        let fleets = self.fleet.iter().chain(self.retired.iter().map(|retired| &retired.fleet));
+        let wanted = fleets.fold(wanted, |wanted, fleet| wanted.min(fleet.due.max(now)));
         if wanted < self.next_tick {
             self.next_tick = wanted;
             self.proxy.tick_after(wanted - now);
@@ -243,10 +270,11 @@ impl<P: Proxy> Filter<P> {
         // Nothing asks for an earlier tick until this one is over.
         self.next_tick = Instant::ZERO;
         self.engine.iter_mut().for_each(|engine| engine.tick(now));
-        self.wake_streams(now);
-        let unsent =
-            self.fleet.as_mut().map(|fleet| fleet.send(&self.proxy, self.engine.as_mut(), &self.rules, now));
-        unsent.into_iter().flatten().for_each(|id| self.waiters.wake(id.into()));
+        self.with_fleet(now, |fleet, worker| {
+            fleet.with_client(worker, |client, node| client.handle_timer(node))
+        });
+        self.send_and_wake(now);
+        self.retired.retain_mut(|retired| retired.tick(&self.proxy, now));
         if self.metrics.is_due(now) {
             self.publish_metrics();
         }
@@ -265,24 +293,27 @@ impl<P: Proxy> Filter<P> {
         }
     }
 
+    /// The streams that are woken may leave tokens to give back, which then go with the next tick.
+    fn send_and_wake(&mut self, now: Instant) {
+        let proxy = self.proxy.clone();
+        self.with_fleet(now, |fleet, worker| fleet.send(&proxy, worker));
+        self.wake_streams(now);
+    }
+
     /// Takes the answer to a call that the filter made.
     pub fn answer(&mut self, call: u32, answer: Answer) {
         let now = self.now();
-        let Some(fleet) = &mut self.fleet else { return };
-        match fleet.receive(&self.proxy, self.engine.as_mut(), now, call, answer) {
-            Received::Nothing => {}
-            Received::Wake(streams) => {
-                streams.into_iter().for_each(|id| self.waiters.wake(id.into()));
-                self.wake_streams(now);
-            }
-            Received::Rules(text, tag) => {
-                let result = self.reload(&text, now);
-                if let Some(fleet) = &mut self.fleet {
-                    fleet.tag = if result.is_ok() { tag } else { fleet.tag.take() };
-                    fleet.note(&self.proxy, "rules", result);
-                }
-            }
+        if let Some(retired) = self.retired.iter_mut().find(|retired| retired.fleet.is_waiting_for(call)) {
+            retired.answer(now, call, answer);
+        } else if let Some(Some(FetchedRules { id, text, tag })) =
+            self.with_fleet(now, |fleet, worker| fleet.receive(worker, call, answer))
+        {
+            let loaded = self.reload(&text, now).map(|()| tag);
+            self.with_fleet(now, |fleet, worker| {
+                fleet.with_client(worker, |client, node| client.handle_rules(node, id, loaded));
+            });
         }
+        self.send_and_wake(now);
         self.take_events();
         self.plan_tick(now);
     }
@@ -293,20 +324,44 @@ impl<P: Proxy> Filter<P> {
         if configuration.rules == self.configuration.rules {
             return Ok(());
         }
-        self.rules =
-            Arc::new(read_rules(&self.proxy, text, self.fleet.as_ref().is_some_and(Fleet::has_server))?);
+        self.rules = Arc::new(read_rules(
+            &self.proxy,
+            text,
+            self.fleet.as_ref().is_some_and(|fleet| fleet.client.has_store()),
+        )?);
         (self.configuration, self.is_active) = (configuration, false);
         if self.engine.is_some() {
-            self.engine = self.make_engine();
+            self.make_engine(now);
         }
         self.waiters.wake_all();
         Ok(())
     }
 
-    /// Hands over what only this worker knows, before its rules are taken out of service.
-    pub fn shut_down(&mut self) {
+    /// Hands over what only this worker knows, before its rules are taken out of service. What it returns is for the
+    /// same plugin's next filter to [adopt](Self::adopt).
+    pub fn shut_down(&mut self) -> Vec<Retired<P>> {
         self.engine.iter_mut().for_each(|engine| engine.flush(self.last_read));
         self.publish_metrics();
+        let ours = self.fleet.take().zip(self.engine.take());
+        self.retired.extend(ours.map(|(fleet, engine)| Retired { fleet, engine, rules: self.rules.clone() }));
+        std::mem::take(&mut self.retired)
+    }
+
+    /// Takes on those of these that are its own plugin's.
+    pub fn adopt(&mut self, left: &mut Vec<Retired<P>>) {
+        for mut retired in
+            left.extract_if(.., |retired| retired.fleet.shared.is_same_as(&self.shared)).collect::<Vec<_>>()
+        {
+            let now = self.now();
+            retired.with_fleet(now, Fleet::retire);
+            self.with_fleet(now, |fleet, worker| {
+                fleet.with_client(worker, |client, node| client.inherit(node, &retired.fleet.client));
+            });
+            self.retired.push(retired);
+        }
+        for list in [left, &mut self.retired] {
+            list.drain(..list.len().saturating_sub(MAX_RETIRED));
+        }
     }
 
     fn publish_metrics(&mut self) {

@@ -15,6 +15,7 @@ mod metrics;
 mod property;
 mod request;
 mod response;
+mod retired;
 mod shared;
 mod stream;
 mod waiters;
@@ -24,6 +25,7 @@ use weir_core::Duration;
 use weir_rules::http::Reply;
 
 pub use crate::filter::Filter;
+pub use crate::retired::Retired;
 
 /// Which of a stream's header maps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,12 +46,21 @@ pub enum Metric {
 
 /// The answer to a [call](Proxy::call).
 pub struct Answer {
-    /// `None` if there was none in time.
+    /// `None` if there was none.
     pub status: Option<u16>,
     /// Its ETag.
     pub tag: Option<String>,
     /// Its body.
     pub body: Vec<u8>,
+}
+
+/// Why a [call](Proxy::call) could not begin.
+#[derive(Clone, Copy, Debug)]
+pub enum CallError {
+    /// The proxy has no cluster of that name.
+    NoCluster,
+    /// It has, and failed at once.
+    NotSent,
 }
 
 /// What the filter needs of its host. Headers and properties are those of the current stream.
@@ -84,7 +95,13 @@ pub trait Proxy: Clone {
     fn reply(&self, stream: u32, reply: &Reply);
 
     /// Sends an HTTP request to a cluster. Returns the number with which [`Filter::answer`] will be called.
-    fn call(&self, cluster: &str, headers: &[(&str, &str)], body: &[u8], timeout: Duration) -> Option<u32>;
+    fn call(
+        &self,
+        cluster: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+        timeout: Duration,
+    ) -> Result<u32, CallError>;
 
     /// Defines a metric, or finds it, and returns its number.
     fn define_metric(&self, kind: Metric, name: &str) -> u32;

@@ -38,6 +38,11 @@ impl<P: Proxy> Shared<P> {
         }
     }
 
+    /// Whether it is the same plugin's part.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.key[..self.prefix_length] == other.key[..other.prefix_length]
+    }
+
     pub fn forget_system_cell(&mut self) {
         self.system_cell = None;
     }

@@ -6,7 +6,6 @@ use weir_rules::http::{Ending, Exchange};
 
 use crate::client::ClientState;
 use crate::filter::{Engine, SLOT_EXPIRY};
-use crate::fleet::Fleet;
 use crate::waiters::Waiters;
 use crate::{Map, Proxy, response};
 
@@ -26,7 +25,6 @@ pub struct Step<'a, P: Proxy> {
     pub proxy: &'a P,
     pub engine: &'a mut Engine<P>,
     pub waiters: &'a mut Waiters<P>,
-    pub fleet: Option<&'a mut Fleet>,
     pub now: Instant,
 }
 
@@ -66,13 +64,8 @@ impl Stream {
         let call = self.exchange.call(self.call, &keys);
         let progress = admission.poll(&mut guard, step.now, &call);
         let timeout = guard.terms(&()).timeout;
-        if let Some((request, fleet)) = self.state.lease.take().zip(step.fleet.as_mut())
-            && let Some(key) = step.engine.store_key(&call, &request)
-        {
-            fleet.want(self.id, key.to_string(), request.cost, || {
-                step.engine.ask_for_lease(step.now, &request)
-            });
-        }
+        engine.follow_up(step.now, &call, self.id.into());
+        drop(engine);
 
         match progress {
             Progress::Wait(until) => self.due = until,
@@ -111,13 +104,6 @@ impl Stream {
     /// Does whatever has come due: asks again, times out, or renews the slots.
     pub fn wake<P: Proxy>(&mut self, step: &mut Step<'_, P>) {
         match &mut self.stage {
-            // Asking again now would find the store still marked as down, if this is the call that is trying it.
-            Stage::Admitting(_)
-                if step.fleet.as_ref().is_some_and(|fleet| fleet.is_fetching_for(self.id)) =>
-            {
-                self.due = Instant::MAX;
-                return;
-            }
             Stage::Admitting(_) => {
                 if self.admit(step) {
                     step.proxy.resume(self.id);
@@ -247,6 +233,7 @@ impl Stream {
             Stage::Judged(ticket) => guard.release(step.now, ticket),
             _ => {}
         }
+        engine.follow_up(step.now, &self.call, self.id.into());
         (self.stage, self.due) = (Stage::Over, Instant::MAX);
     }
 

@@ -163,6 +163,7 @@ async fn page(
     let problems = [
         problem.map(|problem| format!("The last good rules are still in force. {problem}")),
         server.redis.as_ref().and_then(|redis| lock(&redis.problem).clone()),
+        lock(&server.memory.problem).clone(),
     ];
     let (reported, switches) = (lock(&server.nodes), lock(&server.switches));
     let nodes = reported.by_name();

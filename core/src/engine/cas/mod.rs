@@ -148,7 +148,7 @@ impl<V: SharedValues> Store for CasStore<V> {
     const IS_SHARED: bool = true;
 
     fn place(&mut self, layout: &dyn Layout) -> Option<Address> {
-        Some(Address { seed: self.seed_for(layout), shards: layout.shards(), ..Address::default() })
+        Some(Address { seed: self.seed_for(layout), shards: 1, ..Address::default() })
     }
 
     fn place_table(&mut self, layout: &TableLayout) -> Option<Address> {
@@ -162,7 +162,7 @@ impl<V: SharedValues> Store for CasStore<V> {
         mut edit: impl FnMut(&mut [u64]) -> Option<Edit<T>>,
     ) -> Option<T> {
         let (kind, cell) = layout.name();
-        let name = ValueName { kind: kind as u8, id: cell.id, shard: target.shard };
+        let name = ValueName { kind: kind as u8, id: cell.id, shard: 0 };
         for _ in 0..attempts(target) {
             let (stored, version) = self.values.get(name).unzip();
             let is_current = self.is_current(stored.as_deref())?;

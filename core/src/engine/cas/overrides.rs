@@ -107,8 +107,7 @@ impl<V: SharedValues> CasStore<V> {
         tag: Tag,
         spent: &OldMeter<'_>,
     ) -> Option<()> {
-        let (target, since) =
-            (Target { address: placement.table(to)?, shard: 0, must_commit: true }, self.since);
+        let (target, since) = (Target { address: placement.table(to)?, must_commit: true }, self.since);
         self.update_table(
             target,
             (since, tag),

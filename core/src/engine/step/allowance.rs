@@ -64,6 +64,24 @@ impl<'a, L: Lists> Allowance<'a, L> {
         })
     }
 
+    /// A key's allowance under the limit with this identity.
+    pub fn named(cx: &Context<'a, L, impl Store>, limit: u64, key: Key<'_>) -> Option<Self> {
+        let limit = cx.plan.limit(LimitRef::new(limit))?;
+        if limit.key.is_some() {
+            Self::of_key(cx, limit, Some(key))
+        } else {
+            Some(Self { limit, tag: Tag::VACANT })
+        }
+    }
+
+    pub fn usage(&self, cx: &mut Context<'_, L, impl Store>) -> Option<Usage> {
+        let now = cx.now;
+        cx.update_table(self.limit, self.tag, |table, _| {
+            let place = table.place::<Any>(now, self.tag);
+            Edit::read(table.usage::<Any>(place))
+        })
+    }
+
     /// Asks for what `demand` makes of the stored rule. With `charges`, it is taken if it is there.
     #[inline(always)]
     pub(super) fn draw(
@@ -118,5 +136,26 @@ impl Charge {
             Edit::write_if(created_in <= made_in, charge.receipt.mark)
         });
         self.mark = new_mark.unwrap_or(mark);
+    }
+
+    /// Changes a charge from one amount to another, whatever the rule's price for a call.
+    #[cfg(feature = "std")]
+    pub fn adjust<L: Lists>(
+        &self,
+        cx: &mut Context<'_, L, impl Store>,
+        limit: LimitRef,
+        made_in: u32,
+        (charged, due): (u32, u32),
+    ) {
+        use crate::limiter::meter::Algorithm;
+        let (Some(limit), now, tag) = (cx.plan.limit(limit), cx.now, self.tag.flagged(false)) else { return };
+        cx.update_table(limit, tag, |table, created_in| {
+            let place = table.place::<Any>(now, tag);
+            table.charge::<Any>(place, due.saturating_sub(charged));
+            if let Some(mut meter) = table.own_meter(place).filter(|_| created_in <= made_in) {
+                Any::refund(&mut meter, self.mark, charged.saturating_sub(due));
+            }
+            Edit::write(())
+        });
     }
 }

@@ -1,10 +1,10 @@
-// The entry point `weir-js/fleet`.
+// The entry point `weir-js/fleet`. The client in wasm decides everything, and this carries its messages.
 
-import { checkNames, checkType } from "../check.js";
+import { checkCount, checkNames, checkType } from "../check.js";
+import type { Figures } from "../keys.js";
 import type { Rules } from "../rules.js";
-import type { Priority } from "../types.js";
-import { Leases } from "./leases.js";
-import { Redis, type RedisClient } from "./redis.js";
+import { type Command, Redis, type RedisClient } from "./redis.js";
+import { Timer } from "./timer.js";
 
 export interface FleetOptions {
   /** Leases come from here, or else from `server`. */
@@ -19,17 +19,23 @@ export interface FleetOptions {
   rules_url?: string | false | undefined;
   /** What the console calls this node. A random ending is added. Default: "node". */
   name?: string | undefined;
-  /** How long a call waits for a lease. Default: "250ms". */
+  /** How long a call waits for a store that is silent. Default: "250ms". */
   timeout?: string | undefined;
+  /** The fewest nodes to share a limit between while the store is down. Default: as many as were last known. */
+  expected_nodes?: number | undefined;
   /** Told when the store, the server or the rules go wrong in a new way. Default: `console.warn`. */
   on_problem?: ((problem: string) => void) | undefined;
 }
 
-/** A resource, or `null` for all, with what is set and its position. */
-type Switch = [resource: string | null, control: "switch" | "breaker", position: string];
+/** As in `src/fleet.rs`. Each has one of these. A request with no body is for rules. */
+interface Task {
+  http?: [id: number, url: string, headers: [string, string][], body: string | null];
+  redis?: [id: number, commands: Command[]];
+  abandon?: number;
+  problem?: string;
+  done?: [operation: number, usage: Figures | null, problem: string | null];
+}
 
-const POLL_MS = 1000;
-const POLL_TIMEOUT_MS = 5000;
 const TEXTS = ["prefix", "server", "token", "name"] as const;
 
 /** A node's link to the others. Give it to `loadRules` or `guard`, once. */
@@ -38,188 +44,160 @@ export class Fleet {
   readonly ready: Promise<void>;
   readonly #options: FleetOptions;
   readonly #redis: Redis | undefined;
-  readonly #server: string | undefined;
-  readonly #node: string;
-  readonly #problems = new Map<string, string>();
-  readonly #left = new AbortController();
+  readonly #timer = new Timer(() => this.#tell((native) => native.handle_timer()));
+  readonly #requests = new Map<number, AbortController>();
+  readonly #operations = new Map<number, (usage: Figures | null, problem: string | null) => void>();
+  /** What waits for the accounts to be settled. */
+  #leaving: (() => void)[] = [];
   #becomeReady = (): void => {};
-  #leases: Leases | undefined;
-  /** The rules in force, and their ETag. */
-  #rules: { text?: string; tag?: string | null } = {};
-  #switches: Switch[] = [];
+  #rules: Rules | undefined;
+  /** The text of the rules that were last polled. */
+  #text: string | undefined;
+  #isPollQueued = false;
 
   /** @internal */
   constructor(options: FleetOptions) {
-    checkNames(options, [...TEXTS, "redis", "rules_url", "timeout", "on_problem"]);
+    checkNames(options, [...TEXTS, "redis", "rules_url", "timeout", "expected_nodes", "on_problem"]);
     for (const name of TEXTS) if (options[name] !== undefined) checkType(name, options[name], "string");
     for (const name of ["server", "rules_url"] as const) {
       const url = options[name];
-      if (url !== undefined && url !== false && !/^https?:\/\/./.test(url))
+      if (url !== undefined && url !== false && !/^https?:\/\/([^/?]*@)?[^/?@]+($|[/?])/.test(url))
         throw new RangeError(`${name}: expected an HTTP URL`);
     }
+    checkCount("expected_nodes", options.expected_nodes ?? 1);
     checkType("on_problem", options.on_problem ?? console.warn, "function");
     if (!(options.redis ?? options.server ?? options.rules_url))
       throw new TypeError("options: give redis, server or rules_url");
 
     this.#options = options;
-    this.#redis = options.redis === undefined ? undefined : new Redis(options.redis, options.prefix ?? "weir");
-    this.#server = options.server?.replace(/\/$/, "");
-    this.#node = `${options.name?.slice(0, 100) ?? "node"}-${Math.random().toString(16).slice(2, 8)}`;
+    this.#redis = options.redis === undefined ? undefined : new Redis(options.redis);
     this.ready = new Promise((resolve) => {
       this.#becomeReady = resolve;
     });
   }
 
-  /** Stops polling and reporting. Leases are still fetched. */
-  leave(): void {
-    this.#left.abort();
+  /**
+   * Stops polling and reporting. Leases are still fetched. It resolves once the store has had every refund, debt and
+   * unspent token, or has failed to answer; wait for that before closing the Redis client or calling `process.exit`.
+   */
+  leave(): Promise<void> {
+    return new Promise((resolve) => {
+      this.#leaving.push(resolve);
+      if (this.#rules) this.#tell((native) => native.leave());
+      else resolve();
+    });
   }
 
   /** @internal */
   attach(rules: Rules, isWholeFile: boolean): void {
-    if (this.#leases) throw new TypeError("fleet: it already serves other rules; make another");
-    const { native, parseDuration } = rules.engine;
-    const timeoutMs = parseDuration("fleet.timeout", this.#options.timeout ?? "250ms");
+    if (this.#rules) throw new TypeError("fleet: it already serves other rules; make another");
+    const { name = "node", prefix = "weir", timeout = "250ms", expected_nodes = 1, token } = this.#options;
+    const timeoutMs = rules.engine.parseDuration("fleet.timeout", timeout);
     if (timeoutMs === 0) throw new RangeError("fleet.timeout: it cannot be zero");
-    native.join(1);
-    this.#leases = new Leases(rules.engine, (key, parameters) => this.#fetchLease(key, parameters, timeoutMs));
-
-    const { rules_url = isWholeFile && this.#server && `${this.#server}/rules` } = this.#options;
-    const redis = this.#redis;
-    if (rules_url) this.#repeat("rules", () => this.#pollRules(rules, rules_url).finally(this.#becomeReady));
-    else this.#becomeReady();
-    if (this.#server) this.#repeat("server", () => this.#report(rules));
-    // New rules may bring back a resource or a breaker that the operator has stopped.
-    rules.onChange(({ type }) => {
-      if (type !== "reload" || this.#left.signal.aborted) return;
-      applySwitches(
-        rules,
-        this.#switches.filter(([, , position]) => position !== "low" && position !== "auto"),
-      );
-    });
-    if (redis)
-      this.#repeat("store", async () =>
-        native.join(await within(POLL_TIMEOUT_MS, () => redis.countNodes(this.#node), true)),
-      );
-  }
-
-  /** @internal */
-  lease(slot: number): void {
-    this.#leases?.request(slot);
-  }
-
-  #repeat(subject: string, task: () => Promise<void>): void {
-    const round = async (): Promise<void> => {
-      if (this.#left.signal.aborted) return;
-      await this.#watch(subject, task).catch(() => {});
-      setTimeout(round, POLL_MS).unref?.();
-    };
-    void round();
-  }
-
-  /** Runs a task. A problem is reported when it begins or changes, and not each time that it recurs. */
-  async #watch<T>(subject: string, task: () => Promise<T>): Promise<T> {
-    try {
-      const result = await task();
-      this.#problems.delete(subject);
-      return result;
-    } catch (error) {
-      const { message, cause } = error as Error & { cause?: Error };
-      const problem = `${subject}: ${cause?.message || message}`;
-      const { on_problem = (problem) => console.warn(`weir: ${problem}`) } = this.#options;
-      if (!this.#problems.has(subject) || (subject === "rules" && this.#problems.get(subject) !== problem)) {
-        queueMicrotask(() => on_problem(problem));
-      }
-      this.#problems.set(subject, problem);
-      throw error;
-    }
-  }
-
-  async #request(url: string, signal: AbortSignal, headers: Record<string, string>, body?: string): Promise<Response> {
-    const { token } = this.#options;
-    if (token && url.startsWith(`${this.#server}/`)) headers.authorization = `Bearer ${token}`;
-    const response = await fetch(url, { method: body ? "POST" : "GET", headers, body: body ?? null, signal });
-    if (response.ok || response.status === 304) return response;
-    await response.body?.cancel();
-    throw new Error(`the answer was ${response.status}`);
-  }
-
-  async #post(path: string, body: string, signal: AbortSignal): Promise<unknown> {
-    return (await this.#request(`${this.#server}${path}`, signal, { "content-type": "application/json" }, body)).json();
-  }
-
-  #fetchLease(key: string, parameters: string[], timeoutMs: number): Promise<bigint[]> {
-    const send = async (signal: AbortSignal): Promise<bigint[]> => {
-      if (!this.#redis && !this.#server) throw new Error("a cluster limit needs redis or server");
-      const answer = await (this.#redis?.lease(key, parameters) ??
-        this.#post("/v1/lease", `{"key":"${key}","ask":[${parameters}]}`, signal));
-      return (answer as number[]).map(BigInt);
-    };
-    return this.#watch("store", () => within(timeoutMs, send));
-  }
-
-  async #pollRules(rules: Rules, url: string): Promise<void> {
-    const [text, tag] = await within(POLL_TIMEOUT_MS, async (signal) => {
-      const response = await this.#request(url, signal, this.#rules.tag ? { "if-none-match": this.#rules.tag } : {});
-      return response.status === 304 ? [] : [await response.text(), response.headers.get("etag")];
-    });
-    if (typeof text !== "string") return;
-    if (text !== this.#rules.text) rules.reload(text);
-    this.#rules = { text, tag: tag ?? null };
-  }
-
-  async #report(rules: Rules): Promise<void> {
-    const { native, clock } = rules.engine;
-    const about = JSON.stringify({
-      node: this.#node,
-      rules: this.#rules.tag,
-      problem: [...this.#problems.values()][0],
-    });
-    const body = `${about.slice(0, -1)},"resources":${native.stats(clock.now(), true)}}`;
-    const answer = await within(POLL_TIMEOUT_MS, (signal) => this.#post("/v1/report", body, signal));
-    const { nodes, switches } = answer as { nodes: number; switches: Switch[] };
-    if (!this.#redis) native.join(nodes);
-
-    // Only a change is applied, so that the program's own switches stand until the operator moves one.
-    if (JSON.stringify(switches) === JSON.stringify(this.#switches)) return;
-    this.#switches = switches;
-    applySwitches(rules, switches);
-  }
-}
-
-function applySwitches(rules: Rules, switches: Switch[]): void {
-  for (const [resource, control, position] of switches) {
-    try {
-      if (control === "breaker") rules.forceBreaker(resource ?? "", position as "auto");
-      else if (position === "off") rules.switchOff(resource ?? undefined);
-      else rules.switchOffBelow(position as Priority, resource ?? undefined);
-    } catch {
-      // These rules have no such resource or breaker.
-    }
-  }
-}
-
-/** Gives up on a task after this long. A background one does not keep Node open. */
-function within<T>(ms: number, task: (signal: AbortSignal) => Promise<T>, isBackground = false): Promise<T> {
-  const controller = new AbortController();
-  return new Promise<T>((resolve, reject) => {
-    let timer: ReturnType<typeof setTimeout>;
-    const afterHalf = (then: () => void): void => {
-      timer = setTimeout(then, Math.min(ms / 2, 2 ** 31 - 1));
-      if (isBackground) timer.unref?.();
-    };
-    // After the event loop stalls, timers fire before I/O is read. With two timers of half the length, a single stall
-    // cannot time out a request whose answer has already arrived.
-    afterHalf(() =>
-      afterHalf(() => {
-        reject(new Error(`no answer within ${ms}ms`));
-        controller.abort();
-      }),
+    const server = this.#options.server?.replace(/\/$/, "");
+    const { rules_url = isWholeFile && server && `${server}/rules` } = this.#options;
+    const [redis, random] = [this.#redis, rules.engine.randomSeed()];
+    rules.engine.native.join(
+      performance.now(),
+      `${name.slice(0, 100)}-${random.toString(16).slice(-6)}`,
+      random,
+      server,
+      token,
+      rules_url || undefined,
+      redis && prefix,
+      redis?.keyPrefix ?? "",
+      redis?.isCluster ?? false,
+      timeoutMs,
+      expected_nodes,
     );
-    task(controller.signal)
-      .then(resolve, reject)
-      .finally(() => clearTimeout(timer));
-  });
+    this.#rules = rules;
+    if (!rules_url || this.#leaving.length > 0) this.#becomeReady();
+    this.#tell((native) => this.#leaving.length > 0 && native.leave());
+  }
+
+  /** @internal Polls the client once the calls that are being made now have all had their say. */
+  pollSoon(): void {
+    if (this.#isPollQueued) return;
+    this.#isPollQueued = true;
+    void Promise.resolve().then(() => {
+      this.#isPollQueued = false;
+      this.#tell(() => {});
+    });
+  }
+
+  /** @internal The result of the operation with this number. */
+  result(operation: number): Promise<Figures | null> {
+    this.pollSoon();
+    return new Promise((resolve, reject) => {
+      this.#operations.set(operation, (usage, problem) =>
+        problem === null ? resolve(usage) : reject(new Error(problem)),
+      );
+    });
+  }
+
+  /** Tells the client something, and then does what it wants done. */
+  #tell<T>(action: (native: Rules["engine"]["native"]) => T): T {
+    const { engine } = this.#rules as Rules;
+    const now = performance.now();
+    engine.native.set_times(engine.clock.now(), now);
+    const result = action(engine.native);
+    const [tasks, micros, isBusy] = JSON.parse(engine.native.poll_fleet()) as [Task[], number | null, boolean];
+    this.#timer.set(now, (micros ?? Infinity) / 1000, isBusy);
+    for (const task of tasks) this.#perform(task);
+    if (!isBusy && this.#leaving.length > 0) for (const resolve of this.#leaving.splice(0)) resolve();
+    engine.takeEvents();
+    return result;
+  }
+
+  #perform({ redis, http, abandon, problem, done }: Task): void {
+    if (redis) {
+      this.#run(...redis).catch((error) => this.#fail(redis[0], error));
+    } else if (http) {
+      const [id, , , body] = http;
+      const sent = this.#fetch(...http).catch((error) => this.#fail(id, error));
+      void sent.then(() => this.#requests.delete(id) && body === null && this.#becomeReady());
+    } else if (done) {
+      this.#operations.get(done[0])?.(done[1], done[2]);
+      this.#operations.delete(done[0]);
+    } else if (problem !== undefined) {
+      const { on_problem = (problem) => console.warn(`weir: ${problem}`) } = this.#options;
+      queueMicrotask(() => on_problem(problem));
+    } else {
+      this.#requests.get(abandon as number)?.abort();
+    }
+  }
+
+  #fail(id: number, error: Error & { cause?: Error }): void {
+    this.#tell((native) => native.handle_failure(id, `${error?.cause?.message || error?.message || error}`));
+  }
+
+  #answer(id: number, body: unknown): void {
+    const flattened = this.#rules?.engine.flatten(body);
+    this.#tell((native) => flattened && native.handle_answer(id, flattened));
+  }
+
+  async #run(id: number, commands: Command[]): Promise<void> {
+    const answer = await (this.#redis as Redis).run(commands);
+    if (commands[0]?.[0] === "orders") this.#answer(id, answer);
+    else this.#tell((native) => native.handle_numbers(id, answer as Float64Array));
+  }
+
+  async #fetch(id: number, url: string, headers: [string, string][], body: string | null): Promise<void> {
+    const controller = new AbortController();
+    this.#requests.set(id, controller);
+    const response = await fetch(url, {
+      method: body === null ? "GET" : "POST",
+      headers,
+      body,
+      signal: controller.signal,
+    });
+    const text = await response.text();
+    if (!this.#tell((native) => native.handle_status(id, response.status, text.slice(0, 200)))) return;
+    if (body !== null) return this.#answer(id, JSON.parse(text));
+    if (text !== this.#text) this.#rules?.reload(text);
+    this.#text = text;
+    this.#tell((native) => native.handle_rules(id, response.headers.get("etag")));
+  }
 }
 
 /** Joins a fleet: cluster limits, live rules, and the console. */

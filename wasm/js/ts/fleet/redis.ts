@@ -1,13 +1,15 @@
-// The core's scripts, through the user's own Redis client.
+// Weir's scripts, through the user's own Redis client.
 
 interface Script {
   source: string;
   sha: string;
 }
 
-// The build fills these in from `core/src/cluster`.
-declare const LEASE_SCRIPT: Script;
-declare const NODES_SCRIPT: Script;
+/** @internal As in `rules/src/fleet/redis.rs`. */
+export type Command = [script: "lease" | "nodes" | "orders", keys: string[], rest: string[]];
+
+// The build fills these in from the Lua files.
+declare const SCRIPTS: Record<Command[0], Script>;
 
 interface IoRedis {
   evalsha(sha: string, keys: number, ...rest: string[]): Promise<unknown>;
@@ -25,32 +27,33 @@ export type RedisClient = IoRedis | NodeRedis;
 /** @internal */
 export class Redis {
   readonly #client: RedisClient;
-  readonly #prefix: string;
+  readonly isCluster: boolean;
+  /** What ioredis puts before every key by itself. */
+  readonly keyPrefix: string;
 
-  constructor(client: RedisClient, prefix: string) {
+  constructor(client: RedisClient) {
     if (typeof client?.eval !== "function") throw new TypeError("redis: expected a client from ioredis or node-redis");
+    const { isCluster, options } = client as { isCluster?: boolean; options?: { keyPrefix?: string } };
     this.#client = client;
-    this.#prefix = prefix;
+    this.isCluster = isCluster ?? "masters" in client;
+    this.keyPrefix = `${options?.keyPrefix ?? ""}`;
   }
 
-  lease(key: string, parameters: string[]): Promise<unknown> {
-    return this.#run(LEASE_SCRIPT, key, parameters);
+  /** Runs the commands at once, and joins their answers into one list. */
+  async run(commands: Command[]): Promise<unknown> {
+    if (commands.length > 1) return (await Promise.all(commands.map((command) => this.#runOne(command)))).flat();
+    const answer = await this.#runOne(commands[0] as Command);
+    return Array.isArray(answer) ? answer : [answer];
   }
 
-  async countNodes(node: string): Promise<number> {
-    return Number(await this.#run(NODES_SCRIPT, "1:nodes", [node]));
-  }
-
-  async #run({ source, sha }: Script, name: string, rest: string[]): Promise<unknown> {
-    const [client, key] = [this.#client, `${this.#prefix}:${name}`];
-    const options = { keys: [key], arguments: rest };
-    try {
-      return await ("evalSha" in client ? client.evalSha(sha, options) : client.evalsha(sha, 1, key, ...rest));
-    } catch (error) {
-      // NOSCRIPT means that the script did not run, so sending its source cannot charge twice. Passing the key routes
-      // it to the cluster node that lacks the script.
+  #runOne([script, keys, rest]: Command): Promise<unknown> {
+    const [client, { source, sha }, options] = [this.#client, SCRIPTS[script], { keys, arguments: rest }];
+    const sent =
+      "evalSha" in client ? client.evalSha(sha, options) : client.evalsha(sha, keys.length, ...keys, ...rest);
+    return sent.catch((error) => {
+      // Passing the keys routes the source to the cluster node that lacks it.
       if (!`${error}`.includes("NOSCRIPT")) throw error;
-      return "evalSha" in client ? client.eval(source, options) : client.eval(source, 1, key, ...rest);
-    }
+      return "evalSha" in client ? client.eval(source, options) : client.eval(source, keys.length, ...keys, ...rest);
+    });
   }
 }

@@ -11,12 +11,12 @@ use std::time::UNIX_EPOCH;
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
-use proxy_wasm::types::{Action, ContextType, LogLevel, MetricType};
+use proxy_wasm::types::{Action, ContextType, LogLevel, MetricType, Status};
 use weir_core::Duration;
 use weir_rules::MAX_FILE_BYTES;
 use weir_rules::http::Reply;
 
-use crate::{Answer, Filter, Map, Metric, Proxy};
+use crate::{Answer, CallError, Filter, Map, Metric, Proxy, Retired};
 
 // The SDK's clock is wall time, and it has no source of randomness.
 #[link(wasm_import_module = "wasi_snapshot_preview1")]
@@ -128,11 +128,20 @@ impl Proxy for Envoy {
         };
     }
 
-    fn call(&self, cluster: &str, headers: &[(&str, &str)], body: &[u8], timeout: Duration) -> Option<u32> {
+    fn call(
+        &self,
+        cluster: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+        timeout: Duration,
+    ) -> Result<u32, CallError> {
         // The tick may just have been acting for a stream.
-        hostcalls::set_effective_context(self.root).ok()?;
+        hostcalls::set_effective_context(self.root).map_err(|_| CallError::NotSent)?;
         let body = Some(body).filter(|body| !body.is_empty());
-        hostcalls::dispatch_http_call(cluster, headers.to_vec(), body, Vec::new(), timeout.into()).ok()
+        let call = hostcalls::dispatch_http_call(cluster, headers.to_vec(), body, Vec::new(), timeout.into());
+        call.map_err(
+            |status| if status == Status::BadArgument { CallError::NoCluster } else { CallError::NotSent },
+        )
     }
 
     fn define_metric(&self, kind: Metric, name: &str) -> u32 {
@@ -150,6 +159,11 @@ impl Proxy for Envoy {
 }
 
 type Worker = Rc<RefCell<Filter<Envoy>>>;
+
+thread_local! {
+    /// What the root contexts that have been deleted have left for their successors.
+    static RETIRED: RefCell<Vec<Retired<Envoy>>> = const { RefCell::new(Vec::new()) };
+}
 
 struct Root(Option<Worker>, Envoy);
 
@@ -172,7 +186,8 @@ impl Context for Root {
 
 impl Drop for Root {
     fn drop(&mut self) {
-        self.0.iter().for_each(|filter| filter.borrow_mut().shut_down());
+        let left = self.0.iter().flat_map(|filter| filter.borrow_mut().shut_down());
+        RETIRED.with_borrow_mut(|retired| retired.extend(left));
     }
 }
 
@@ -186,7 +201,10 @@ impl RootContext for Root {
     }
 
     fn on_tick(&mut self) {
-        self.0.iter().for_each(|filter| filter.borrow_mut().tick());
+        if let Some(mut filter) = self.0.as_ref().map(|filter| filter.borrow_mut()) {
+            RETIRED.with_borrow_mut(|retired| filter.adopt(retired));
+            filter.tick();
+        }
     }
 
     fn get_type(&self) -> Option<ContextType> {

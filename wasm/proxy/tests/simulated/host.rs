@@ -206,8 +206,8 @@ impl Proxy for Host {
         self.world().fates.borrow_mut().insert(stream, Fate::Answered(reply.reason));
     }
 
-    fn call(&self, _: &str, _: &[(&str, &str)], _: &[u8], _: Duration) -> Option<u32> {
-        None
+    fn call(&self, _: &str, _: &[(&str, &str)], _: &[u8], _: Duration) -> Result<u32, weir_proxy::CallError> {
+        Err(weir_proxy::CallError::NoCluster)
     }
 
     fn define_metric(&self, _: Metric, name: &str) -> u32 {

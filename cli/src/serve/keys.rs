@@ -1,0 +1,128 @@
+//! Reading, resetting and blocking a key across the fleet.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+use weir_core::internal::{Action, Trip};
+use weir_rules::fleet::wire::OrdersRequest;
+use weir_rules::fleet::{Order, Target};
+
+use super::rules::Version;
+use super::{Server, lock, log};
+
+/// A node reads its orders every second, and reports at once. Another copy of the server takes up to a second to tell.
+const ANSWERS_WITHIN: Duration = Duration::from_secs(3);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "text, or a list of texts for a key that has several parts")]
+enum Key {
+    Whole(String),
+    Parts(Vec<String>),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KeyRequest {
+    resource: String,
+    key: Option<Key>,
+    #[serde(rename = "for")]
+    time: Option<String>,
+}
+
+/// What a key has left of its tightest limit.
+#[derive(Clone, Copy, Serialize)]
+pub struct Usage {
+    limit: u64,
+    remaining: u64,
+    reset_after_ms: u64,
+}
+
+impl Usage {
+    fn new(limit: u64, remaining: u64, reset_after_micros: u64) -> Self {
+        Self { limit, remaining, reset_after_ms: reset_after_micros.div_ceil(1_000) }
+    }
+}
+
+impl KeyRequest {
+    pub fn targets(&self, version: &Version, action: Action) -> Result<Vec<Target>> {
+        ensure!(self.time.is_none() || matches!(action, Action::Block(_)), "for: only a block has this");
+        let parts = match &self.key {
+            Some(Key::Whole(key)) => std::slice::from_ref(key),
+            Some(Key::Parts(parts)) if parts.is_empty() => return Err(anyhow!("key: the list is empty")),
+            Some(Key::Parts(parts)) => parts,
+            None => &[],
+        };
+        version.rules.targets(version.plan(), &self.resource, parts).map_err(|problem| anyhow!(problem))
+    }
+
+    pub fn block(&self) -> Result<Action> {
+        let time = self.time.as_ref().context("for: a block needs a time, such as 15min")?;
+        Action::block(time).map_err(|error| anyhow!("for: {}", error.message()))
+    }
+
+    /// A key may be a secret, so it is left out.
+    pub fn log(&self, action: Action) {
+        let subject = format!(
+            "{} of {}",
+            if self.key.is_some() { "a key" } else { "the limits" },
+            self.resource.escape_debug()
+        );
+        match action {
+            Action::Read => {}
+            Action::Reset => log(format_args!("reset {subject}")),
+            Action::Block(time) => log(format_args!("blocked {subject} for {time}")),
+        }
+    }
+}
+
+/// Has the store act on the cluster limits, and orders the nodes to act on their own state. A read returns the usage,
+/// unless it is of local limits and no node has answered.
+pub async fn operate(
+    server: &Server,
+    version: &Version,
+    targets: &[Target],
+    action: Action,
+) -> Result<Option<Usage>> {
+    let (mut trip, mut add, mut questions) = (Trip::default(), Vec::new(), Vec::new());
+    for target in targets {
+        let shared =
+            version.plan().allowance_of(target.limit, target.key()).filter(|limit| limit.cluster.is_some());
+        if let Some(limit) = shared {
+            let mut ask = limit.ask();
+            action.add_to(&mut ask);
+            trip.asks.push((limit.store_key(target.key()), ask));
+        }
+        if shared.is_none() || action != Action::Read {
+            let question = RandomState::new().hash_one(()) as u32;
+            add.push(Order::of(action, question, target));
+            questions.extend((action == Action::Read).then_some(question));
+        }
+    }
+
+    let mut usages = Vec::new();
+    for (grant, (_, ask)) in server.carry_out(None, &trip).await?.iter().zip(&trip.asks) {
+        let usage = grant.usage(&ask.rule);
+        usages.push(Usage::new(
+            usage.limit().into(),
+            usage.remaining().into(),
+            usage.reset_after().as_micros(),
+        ));
+    }
+    // Nothing follows the highest number that Redis can count to.
+    server.orders(&OrdersRequest { after: 1 << 53, add }).await?;
+
+    let deadline = Instant::now() + ANSWERS_WITHIN;
+    for question in questions {
+        while !lock(&server.nodes).have_all_answered(question) && Instant::now() < deadline {
+            sleep(Duration::from_millis(50)).await;
+        }
+        let nodes = lock(&server.nodes);
+        usages.extend(
+            nodes.answers(question).map(|(_, [_, limit, left, micros])| Usage::new(limit, left, micros)),
+        );
+    }
+    Ok(usages.into_iter().min_by_key(|usage| (usage.remaining, !usage.reset_after_ms)))
+}

@@ -1,0 +1,131 @@
+-- Carries out one trip, on Redis's clock, as `ledger.rs` and `store.rs` do in memory. Times are microseconds, and every
+-- number stays under 2^53.
+--
+-- KEYS: the receipt of the node's lane, and then the allowances.
+-- ARGV: the trip's number; for how many seconds to keep its receipt; and its asks as JSON. Each of those is how many
+--       allowances in a row it is for, and then the numbers of `Ask` in `message.rs`.
+-- It returns the numbers of a `Grant` for each allowance, in one list.
+--
+-- An allowance is "kind count period limit seen level", so that it can be carried over to another rule. Where they are
+-- needed, the end of a lock-out follows, and then a sliding window's buckets: when each began, and what it has spent.
+local BUCKET, FIXED, SLIDING = 0, 1, 2
+local floor, ceil, min, max, format = math.floor, math.ceil, math.min, math.max, string.format
+
+local number, stored = tonumber(ARGV[1]), redis.call('MGET', unpack(KEYS))
+if stored[1] then
+  local latest, rest = struct.unpack('d', stored[1])
+  if number == latest then return cmsgpack.unpack(string.sub(stored[1], rest)) end
+  if number < latest then return {} end
+end
+local time = redis.call('TIME')
+local clock = time[1] * 1e6 + time[2]
+
+-- Brings a stored allowance up to date, under a rule that may be new. A window's level is the tokens spent. A bucket's
+-- is in units: a token is `period`, and a microsecond `count`. Returns the time, the level, the lock-out and the buckets.
+local function read(value, kind, period, limit)
+  local old = cjson.decode('[' .. string.gsub(value, ' ', ',') .. ']')
+  local old_kind, old_count, old_period, old_limit, seen, level, locked_until = unpack(old, 1, 7)
+  -- A small step back is waited out. After a large one the state moves to the new time, and gains nothing.
+  local step = seen - clock > 1e6 and seen - clock or 0
+  seen, locked_until = seen - step, (locked_until or 0) - step
+  local now, spending = max(clock, seen), kind == SLIDING and {}
+  if old_kind ~= kind then
+    level = 0
+  elseif kind == BUCKET then
+    level = max(0, level - (now - seen) * old_count)
+    if old_period ~= period or old_limit ~= limit then
+      level = max(0, (limit - old_limit + ceil(level / old_period)) * period)
+    end
+  elseif kind == FIXED then
+    if now - seen >= old_period - seen % old_period then level = 0 end
+  else
+    level = 0
+    for index = 8, #old, 2 do
+      if old[index] - step + period > now then
+        spending[#spending + 1], level = { old[index] - step, old[index + 1] }, level + old[index + 1]
+      end
+    end
+  end
+  return now, level, locked_until, spending
+end
+
+-- The time until this many tokens have left a sliding window.
+local function time_to_expire(spending, tokens, period, now)
+  local expires = now
+  for _, bucket in ipairs(spending) do
+    if tokens > 0 then expires, tokens = bucket[1] + period, tokens - bucket[2] end
+  end
+  return expires - now
+end
+
+local answer, length, written, position = {}, 0, {}, 1
+local clock_text = format('%.0f', clock)
+for _, ask in ipairs(cjson.decode(ARGV[3])) do
+  local repeats, kind, count, period, limit, buckets, lock_out = unpack(ask, 1, 7)
+  local refund, refund_mark, debt, excess, resets, block_for, refused, least, most = unpack(ask, 8, 16)
+  local token = kind == BUCKET and period or 1
+  local capacity, rule_text = limit * token, format('%.0f %.0f %.0f %.0f ', kind, count, period, limit)
+
+  for _ = 1, repeats do
+    position = position + 1
+    local key = KEYS[position]
+    local value = written[key] or stored[position]
+    local now, level, locked_until, spending = clock, 0, 0, kind == SLIDING and {}
+    if value then now, level, locked_until, spending = read(value, kind, period, limit) end
+    local mark = 0
+    if kind ~= BUCKET then
+      local phase = now % period
+      mark = now - phase + ceil(floor(phase * buckets / period) * period / buckets)
+    end
+
+    if spending then
+      for _, bucket in ipairs(spending) do
+        if bucket[1] == refund_mark then
+          local given = min(refund, bucket[2])
+          bucket[2], level = bucket[2] - given, level - given
+        end
+      end
+    elseif refund_mark >= mark then
+      level = max(0, level - refund * token)
+    end
+    local uncharged = level
+    level = min(level + debt * token, 2 ^ 52)
+    if excess > 0 then level = level + min(excess, max(0, limit - ceil(level / token))) * token end
+    if resets == 1 then level, uncharged, locked_until, spending = 0, 0, 0, spending and {} end
+
+    local left = max(0, limit - ceil(level / token))
+    if block_for > 0 then locked_until = now + block_for end
+    if left < refused and locked_until <= now then locked_until = now + lock_out end
+    local locked_for = max(0, locked_until - now)
+    local granted = (locked_for == 0 and left >= least) and min(left, most) or 0
+    level = level + granted * token
+
+    local lacking, whole_in, enough_in = max(0, level + least * token - capacity), 0, 0
+    local rest = (locked_for > 0 or spending) and format(' %.0f', locked_for > 0 and locked_until or 0) or ''
+    if kind == BUCKET then
+      whole_in, enough_in = ceil(level / count), ceil(lacking / count)
+    elseif kind == FIXED then
+      whole_in = mark + period - now
+      enough_in = lacking > 0 and whole_in or 0
+    else
+      if #spending == 0 or spending[#spending][1] < mark then spending[#spending + 1] = { mark, 0 } end
+      spending[#spending][2] = spending[#spending][2] + level - uncharged
+      whole_in, enough_in = time_to_expire(spending, level, period, now), time_to_expire(spending, lacking, period, now)
+      for _, bucket in ipairs(spending) do
+        if bucket[2] > 0 then rest = rest .. format(' %.0f %.0f', bucket[1], bucket[2]) end
+      end
+    end
+
+    if value or level > 0 or locked_for > 0 then
+      value = rule_text .. (now == clock and clock_text or format('%.0f', now)) .. format(' %.0f', level) .. rest
+      redis.call('SET', key, value, 'PX', format('%.0f', ceil(max(whole_in, locked_for) / 1000) + 1000))
+      written[key] = value
+    end
+    answer[length + 1], answer[length + 2], answer[length + 3] = granted, left - granted, whole_in
+    answer[length + 4], answer[length + 5], answer[length + 6] = enough_in, locked_for, mark
+    length = length + 6
+  end
+end
+
+if ARGV[2] ~= '0' then redis.call('SET', KEYS[1], struct.pack('d', number) .. cmsgpack.pack(answer), 'EX', ARGV[2]) end
+return answer

@@ -1,0 +1,100 @@
+//! Finding the allowances that an operator means by a resource and a key.
+
+use weir_core::internal::{Action, MAX_BLOCKS, Plan, Store};
+use weir_core::{Engine, Instant, Key, Usage};
+
+use crate::{Heap, KeyPart, RuleFile, quoted, suggestion};
+
+/// An order carries its key to every node, so there is a bound on that.
+pub(super) const MAX_KEY_BYTES: usize = 2_048;
+
+/// One key of one limit. Under a limit with no key, it is empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// The limit's identity.
+    pub limit: u64,
+    /// The key as calls bring it.
+    pub key: Vec<u8>,
+}
+
+impl Target {
+    /// Its key.
+    pub fn key(&self) -> Key<'_> {
+        Key::Bytes(&self.key)
+    }
+}
+
+/// Of two usages, the one that has less left or, with as much, takes longer to be whole.
+pub fn tightest(first: Option<Usage>, second: Option<Usage>) -> Option<Usage> {
+    first.into_iter().chain(second).min_by_key(|usage| (usage.remaining(), !usage.reset_after().as_micros()))
+}
+
+/// Acts on an engine's own state, and returns what is left afterwards.
+pub fn act_locally<S: Store>(
+    engine: &mut Engine<Heap, S>,
+    now: Instant,
+    targets: &[Target],
+    action: Action,
+) -> Result<Option<Usage>, String> {
+    let mut usage = None;
+    for target in targets {
+        match action {
+            Action::Read => {}
+            Action::Reset => _ = engine.reset_key(now, target.limit, target.key()),
+            Action::Block(time) => engine
+                .block_key(now, target.limit, target.key(), time)
+                .ok_or_else(|| format!("at most {MAX_BLOCKS} blocks can be in force"))?,
+        }
+        usage = tightest(usage, engine.key_usage(now, target.limit, target.key()));
+    }
+    Ok(usage)
+}
+
+impl RuleFile {
+    /// What a key means under each of a resource's limits that can have it. `parts` is one text, or those of a key that is
+    /// a list, or nothing for the limits that have no key. `plan` is these rules'.
+    #[doc(hidden)]
+    pub fn targets(
+        &self,
+        plan: &Plan<Heap>,
+        resource: &str,
+        parts: &[String],
+    ) -> Result<Vec<Target>, String> {
+        let Some(id) = plan.resource_named(resource) else {
+            let hint = suggestion(resource, &mut self.resources());
+            return Err(format!("resource: the rules have no {}{hint}", quoted(resource)));
+        };
+        if parts.iter().map(String::len).sum::<usize>() > MAX_KEY_BYTES {
+            return Err("key: this can be at most 2 KiB".into());
+        }
+        let mut targets = Vec::new();
+        for limit in plan.limits_of(id) {
+            let source =
+                self.key_sources.iter().find(|(name, _)| limit.key.is_some_and(|key| key.0 == *name));
+            // A call that is made in code brings its key as it is, and a request has it worked out.
+            let as_given = match (source, parts) {
+                (None, []) => Some(Vec::new()),
+                (Some(_), [key]) => Some(key.as_bytes().into()),
+                _ => None,
+            };
+            let of_request =
+                source.filter(|(_, source)| source.parts().len() == parts.len()).and_then(|(_, source)| {
+                    let mut texts = parts.iter().map(String::as_bytes);
+                    source.join(&mut |part| {
+                        let text = texts.next()?;
+                        let client = crate::http::address(text).filter(|_| *part == KeyPart::Ip);
+                        Some(client.map_or(text.into(), |client| self.client_key(client)))
+                    })
+                });
+            let of_request = of_request.map(|(key, _)| key).filter(|key| as_given.as_ref() != Some(key));
+            targets
+                .extend(as_given.into_iter().chain(of_request).map(|key| Target { limit: limit.id(), key }));
+        }
+        if targets.is_empty() {
+            let wanted =
+                ["without a key", "with a key"].get(parts.len()).unwrap_or(&"whose key has that many parts");
+            return Err(format!("key: {} has no limit {wanted}", quoted(resource)));
+        }
+        Ok(targets)
+    }
+}
