@@ -77,7 +77,7 @@ test-proxy: dist-proxy
 	$(TOOLS) envoy -- $(NODE_TEST) tests/proxy/*.test.mjs
 
 test-fleet: dist
-	cargo build -q --locked -p weir-cli
+	cargo build -q --locked -p weir-cli -p weir-fleet-simulation
 	WEIR=$(TARGET)/debug/weir $(TOOLS) envoy redis valkey openssl chromium -- $(NODE_TEST) tests/fleet/*.test.mjs
 
 bench: dist

@@ -2,7 +2,7 @@
 
 use super::Engine;
 use super::lists::Lists;
-use super::step::{BulkheadStep, Charges, Protocol, Receipts, SystemStep};
+use super::step::{BulkheadStep, Protocol, Receipts, SystemStep};
 use super::store::Store;
 use crate::wait::list::WaitList;
 use crate::{Instant, Reason, ResourceId, Update};
@@ -29,11 +29,6 @@ impl Claim {
     #[inline]
     pub const fn has_slot(&self) -> bool {
         self.receipts.bulkhead.is_held || self.receipts.system.is_held
-    }
-
-    /// What its limits charged it, as plain words for [`Engine::settle_charges`].
-    pub fn charges(&self) -> impl Iterator<Item = u64> {
-        self.receipts.limits.words()
     }
 
     /// Why a `dry_run` rule would have refused the call, if one would have.
@@ -70,25 +65,6 @@ impl<L: Lists, S: Store> Engine<L, S> {
             charges.update(&mut self.context(now, claim.resource).committing(), positions, Update::Refunded);
             charges.visit_lines(&mut |line| list.wake_first(line));
             charges.forget(positions);
-        }
-    }
-
-    /// Settles the [charges](Claim::charges) of a call whose claim is gone, given what it was charged and its real cost.
-    #[doc(hidden)]
-    pub fn settle_charges(
-        &mut self,
-        now: Instant,
-        words: &[u64],
-        (charged, cost): (u32, u32),
-        list: &mut impl WaitList,
-    ) {
-        if let Some(charges) = Charges::from_words(words, charged) {
-            charges.update(
-                &mut self.context(now, ResourceId::UNMATCHED).committing(),
-                u8::MAX,
-                Update::Settled(cost),
-            );
-            charges.visit_lines(&mut |line| list.wake_first(line));
         }
     }
 }

@@ -8,7 +8,7 @@
 --
 -- An allowance is "kind count period limit seen level", so that it can be carried over to another rule. Where they are
 -- needed, the end of a lock-out follows, and then a sliding window's buckets: when each began, and what it has spent.
-local BUCKET, FIXED, SLIDING = 0, 1, 2
+local BUCKET, FIXED, SLIDING, ANY_MARK = 0, 1, 2, 2 ^ 53
 local floor, ceil, min, max, format = math.floor, math.ceil, math.min, math.max, string.format
 
 local number, stored = tonumber(ARGV[1]), redis.call('MGET', unpack(KEYS))
@@ -79,10 +79,11 @@ for _, ask in ipairs(cjson.decode(ARGV[3])) do
     end
 
     if spending then
+      local unreturned = refund
       for _, bucket in ipairs(spending) do
-        if bucket[1] == refund_mark then
-          local given = min(refund, bucket[2])
-          bucket[2], level = bucket[2] - given, level - given
+        if bucket[1] == refund_mark or refund_mark == ANY_MARK then
+          local given = min(unreturned, bucket[2])
+          bucket[2], level, unreturned = bucket[2] - given, level - given, unreturned - given
         end
       end
     elseif refund_mark >= mark then

@@ -4,6 +4,8 @@ use std::boxed::Box;
 use std::string::String;
 use std::vec::Vec;
 
+use bytemuck::{Pod, Zeroable};
+
 use super::message::{Ask, Grant};
 use super::tally::Tally;
 use crate::keyed::table::Tag;
@@ -20,7 +22,8 @@ const LIFE: Duration = Duration::from_millis(500);
 const BELIEF: Duration = Duration::from_secs(1);
 
 /// Which allowance a lease is on.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
 pub(crate) struct Subject {
     pub limit: u64,
     pub tag: Tag,
@@ -68,9 +71,8 @@ pub(crate) struct Lease {
     /// Tokens to give back, by their marks.
     refunds: Vec<(u64, u32)>,
     unreported: Option<Box<Unreported>>,
-    /// Refunds of calls that were admitted without the store and have since been reported, and that report's mark.
+    /// Refunds of calls that were admitted without the store, and have since been reported.
     late_refund: u32,
-    report_mark: u64,
     /// How many of its requests the store has yet to answer.
     pub in_flight: u32,
     /// Whether some of those were under way together, so that an answer may not be the store's last word.
@@ -94,7 +96,6 @@ impl Lease {
             refunds: Vec::new(),
             unreported: None,
             late_refund: 0,
-            report_mark: 0,
             in_flight: 0,
             has_overlapped: false,
         }
@@ -282,7 +283,7 @@ impl Lease {
         self.refund(self.mark, surplus);
         if self.in_flight == 0 {
             let late = core::mem::take(&mut self.late_refund);
-            self.refund(self.report_mark, late);
+            self.refund(Ask::ANY_MARK, late);
         }
         (ask.mark, ask.refund) = self.refunds.pop().unwrap_or_default();
         if ask.refund > 0 {
@@ -323,9 +324,6 @@ impl Lease {
     /// Takes the answer to a request that was made at `asked_at`. One that is not fresh brings only its tokens.
     pub fn receive(&mut self, now: Instant, (ask, asked_at): (&Ask, Instant), grant: Grant, is_fresh: bool) {
         self.in_flight -= 1;
-        if ask.debt > 0 || ask.excess > 0 {
-            self.report_mark = grant.mark;
-        }
         if !is_fresh {
             return self.refund(grant.mark, grant.tokens);
         }

@@ -87,6 +87,12 @@ pub(crate) enum Progress {
     Unanswered,
 }
 
+impl Progress {
+    pub const fn is_waiting(self) -> bool {
+        matches!(self, Self::Queued | Self::Sent(_))
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
     lease: u64,
@@ -247,11 +253,11 @@ impl Leases {
     /// Notes that the call of a dry run's demand has ended. The store's verdict on it may still be to come.
     pub fn end_dry_run(&mut self, now: Instant, id: u64) {
         match self.demands.get_mut(&id) {
-            Some(Demand {
-                owner: Owner::DryRun { has_ended, .. },
-                progress: Progress::Queued | Progress::Sent(_),
-                ..
-            }) => *has_ended = true,
+            Some(Demand { owner: Owner::DryRun { has_ended, .. }, progress, .. })
+                if progress.is_waiting() =>
+            {
+                *has_ended = true
+            }
             _ => self.withdraw(now, id),
         }
     }

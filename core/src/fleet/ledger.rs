@@ -4,6 +4,7 @@ use super::message::{Ask, Grant};
 use super::tally::Tally;
 use crate::limiter::meter::{Algorithm, Any, Demand};
 use crate::limiter::rule::{LimitRule, Method};
+use crate::limiter::sliding_window::Sliding;
 use crate::{Duration, Instant};
 
 /// Its clock counts from the Unix epoch, so its windows are aligned to UTC.
@@ -27,7 +28,11 @@ impl Ledger {
         }
         let meter = &mut self.spent.at(now);
         let (rule, now) = (meter.rule, meter.head.seen);
-        Any::refund(meter, ask.mark, ask.refund);
+        match rule.method() {
+            Method::TokenBucket => Any::refund(meter, 0, ask.refund),
+            Method::SlidingWindow if ask.mark == Ask::ANY_MARK => Sliding::refund_oldest(meter, ask.refund),
+            _ => Any::refund(meter, ask.mark, ask.refund),
+        }
         Any::charge(meter, ask.debt);
         let excess = ask.excess.min(Any::remaining(meter).0);
         Any::charge(meter, excess);

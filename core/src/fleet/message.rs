@@ -45,6 +45,9 @@ pub struct Ask {
 }
 
 impl Ask {
+    /// The mark of a refund that came with no grant. A window takes it from the oldest spending that it has.
+    pub const ANY_MARK: u64 = 1 << 53;
+
     /// A request that only reads.
     pub const fn new(rule: LimitRule) -> Self {
         let block_for = Duration::ZERO;

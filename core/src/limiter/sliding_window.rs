@@ -43,6 +43,24 @@ impl Sliding {
         }
     }
 
+    /// Gives back a charge whose bucket is not known. What stays then expires no sooner than it should.
+    #[cfg(feature = "std")]
+    pub(crate) fn refund_oldest(meter: &mut Meter<'_>, mut amount: u32) {
+        let position = meter.position();
+        for back in (0..meter.ring.len()).rev() {
+            amount -= Self::take(meter, position.place(back), amount);
+        }
+    }
+
+    /// Takes up to `amount` out of a bucket, and returns how much that was.
+    fn take(meter: &mut Meter<'_>, place: usize, amount: u32) -> u32 {
+        let Some(spent) = meter.ring.get_mut(place) else { return 0 };
+        let taken = (*spent).min(amount.into());
+        *spent = spent.wrapping_sub(taken);
+        meter.head.level = meter.head.level.saturating_sub(taken);
+        taken as u32
+    }
+
     #[inline]
     fn add(meter: &mut Meter<'_>, place: usize, amount: u64) {
         if let Some(spent) = meter.ring.get_mut(place) {
@@ -93,11 +111,8 @@ impl Algorithm for Sliding {
 
     fn refund(meter: &mut Meter<'_>, mark: u64, cost: u32) {
         let position = meter.position();
-        let charged = position.buckets_back(meter.age_of(mark));
-        if let Some(spent) = charged.and_then(|back| meter.ring.get_mut(position.place(back))) {
-            let refund = (*spent).min(cost.into());
-            *spent = spent.wrapping_sub(refund);
-            meter.head.level = meter.head.level.saturating_sub(refund);
+        if let Some(back) = position.buckets_back(meter.age_of(mark)) {
+            Self::take(meter, position.place(back), cost);
         }
     }
 

@@ -10,12 +10,15 @@ local function remove(...)
 end
 local function end_of(order) return tonumber(redis.call('ZSCORE', by_end, order)) end
 local function highest(key) return tonumber(redis.call('ZREVRANGE', key, 0, 0, 'WITHSCORES')[2]) or 0 end
+local serial
 local function add(order, ends)
-  redis.call('ZADD', by_serial, math.max(now, highest(by_serial) + 1), order)
+  serial = math.max(now, serial + 1)
+  redis.call('ZADD', by_serial, serial, order)
   redis.call('ZADD', by_end, ends, order)
 end
 
 if #request.add > 0 then
+  serial = highest(by_serial)
   local ended = redis.call('ZRANGEBYSCORE', by_end, '-inf', now, 'LIMIT', 0, 2 * PAGE)
   if #ended > 0 then remove(unpack(ended)) end
   if redis.call('ZCARD', by_end) >= MAX_ORDERS then return redis.error_reply('ERR too many resets and blocks are in force') end

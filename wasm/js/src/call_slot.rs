@@ -288,14 +288,10 @@ impl Native {
 
     /// What the call was charged, so that it can be settled after its call slot has been reused.
     pub fn charges(&mut self, number: usize) -> Vec<u64> {
-        self.slots.get(number).map_or(Vec::new(), |slot| slot.state.claim.charges().collect())
+        self.slots.get(number).map_or(Vec::new(), |slot| self.engine.charges(&slot.state.claim))
     }
 
-    pub fn lease_names(&mut self, number: usize) -> String {
-        self.slots.get(number).map_or(String::new(), |slot| self.engine.lease_names(&slot.state.claim))
-    }
-
-    pub fn settle(&mut self, now: f64, charges: &[u64], leases: &str, charged: u32, cost: u32) {
-        self.engine.settle_leases(instant(now), (charges, leases), (charged, cost), &mut self.waiters);
+    pub fn settle(&mut self, now: f64, charges: &[u64], charged: u32, cost: u32) {
+        self.engine.settle_charges(instant(now), charges, (charged, cost), &mut self.waiters);
     }
 }

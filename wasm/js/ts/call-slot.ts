@@ -229,10 +229,9 @@ export class CallSlot {
   settler(charged: number): (cost: number) => void {
     const { engine } = this;
     let charges: BigUint64Array | undefined = engine.native.charges(this.number);
-    const leases = engine.fleet ? engine.native.lease_names(this.number) : "";
     return (cost) => {
       checkCount("cost", cost);
-      if (charges) engine.native.settle(engine.clock.now(), charges, leases, charged, cost);
+      if (charges) engine.native.settle(engine.clock.now(), charges, charged, cost);
       charges = undefined;
       engine.takeEvents();
     };

@@ -1,6 +1,6 @@
 //! Settling, refunding and releasing what a cluster limit charged a call.
 
-use std::string::String;
+use std::vec;
 use std::vec::Vec;
 
 use super::step::share_price;
@@ -17,6 +17,8 @@ use crate::fleet::lease::Subject;
 use crate::fleet::leases::{Owner, Progress};
 use crate::wait::list::WaitList;
 use crate::{Instant, ResourceId};
+
+const SUBJECT_WORDS: usize = size_of::<Subject>() / 8;
 
 impl Charges {
     pub(super) fn add_leased(&mut self, position: u8, charge: Charge, cost: u32) -> &mut Self {
@@ -96,43 +98,51 @@ impl Charges {
 }
 
 impl<L: Lists, S: Store> Engine<L, S> {
-    /// The names in the store of the allowances that a claim has drawn on, a line for each. With those, it can be
-    /// [settled](Self::settle_leases) however long after it has ended.
+    /// What a call was charged, as plain words by which it can be [settled](Self::settle_charges) however long after it has
+    /// ended. Its leases may be gone by then, so each one's rule and name come first.
     #[doc(hidden)]
-    pub fn lease_names(&mut self, claim: &Claim) -> String {
-        let mut names = String::new();
+    pub fn charges(&mut self, claim: &Claim) -> Vec<u64> {
+        let mut words = vec![0];
         for (_, charge) in claim.receipts.limits.leased() {
-            names.extend(
-                self.leases().and_then(|(leases, _)| leases.get(charge.line().0)).map(|it| &*it.name),
-            );
-            names.push('\n');
+            let Some(lease) = self.leases().and_then(|(leases, _)| leases.get(charge.line().0)) else {
+                continue;
+            };
+            words[0] += 1;
+            words.extend(bytemuck::must_cast::<_, [u64; SUBJECT_WORDS]>(lease.subject));
+            words.push(lease.name.len() as u64);
+            words.extend(lease.name.bytes().map(u64::from));
         }
-        names
+        words.extend(claim.receipts.limits.words());
+        words
     }
 
-    /// Like [`settle_charges`](Self::settle_charges), for a call that may have drawn on cluster limits.
+    /// Settles the [charges](Self::charges) of a call whose claim is gone, given what it was charged and its real cost.
     #[doc(hidden)]
-    pub fn settle_leases(
+    pub fn settle_charges(
         &mut self,
         now: Instant,
-        (words, names): (&[u64], &str),
+        words: &[u64],
         (charged, cost): (u32, u32),
         list: &mut impl WaitList,
-    ) {
-        let Some(charges) = Charges::from_words(words, charged) else { return };
-        let mut held = Vec::new();
-        for ((_, charge), name) in charges.leased().zip(names.split('\n')) {
-            let cx = &mut self.context(now, ResourceId::UNMATCHED);
-            let limit = cx.plan.limit(LimitRef::new(charge.limit)).filter(|limit| limit.cluster.is_some());
-            if let Some((limit, leases)) = limit.zip(cx.local.leases.as_mut()).filter(|_| !name.is_empty()) {
-                let subject =
-                    Subject { limit: charge.limit, tag: charge.tag.flagged(false), rule: limit.rule };
-                held.extend(leases.hold(subject, &|| name.into()).map(|_| subject.id()));
-            }
+    ) -> Option<()> {
+        let cx = &mut self.context(now, ResourceId::UNMATCHED).committing();
+        let ((leases, mut words), mut held) = (words.split_first()?, Vec::new());
+        for _ in 0..*leases {
+            let (subject, rest) = words.split_first_chunk::<SUBJECT_WORDS>()?;
+            let (length, rest) = rest.split_first()?;
+            let (name, rest) = rest.split_at_checked(*length as usize)?;
+            let mut subject: Subject = bytemuck::must_cast(*subject);
+            let limit = cx.plan.limit(LimitRef::new(subject.limit)).filter(|limit| limit.cluster.is_some());
+            subject.rule = limit.map_or(subject.rule, |limit| limit.rule);
+            let name = || name.iter().map(|byte| char::from(*byte as u8)).collect();
+            held.extend(cx.local.leases.as_mut()?.hold(subject, &name).map(|_| subject.id()));
+            words = rest;
         }
-        self.settle_charges(now, words, (charged, cost), list);
-        if let Some((leases, now)) = self.leases() {
-            held.into_iter().for_each(|id| leases.release(now, id));
-        }
+        let charges = Charges::from_words(words, charged)?;
+        charges.update(cx, u8::MAX, Update::Settled(cost));
+        charges.visit_lines(&mut |line| list.wake_first(line));
+        let leases = cx.local.leases.as_mut()?;
+        held.into_iter().for_each(|id| leases.release(cx.now, id));
+        Some(())
     }
 }

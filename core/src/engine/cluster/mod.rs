@@ -147,7 +147,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
     /// It demands from every cluster limit at once, so that they share a trip, and none is spent while another is fetched.
     #[inline(never)]
     fn demand_tokens(&mut self, now: Instant, state: &mut CallState, call: &Call<'_>, waiter: u64) {
-        let cx = &mut self.context(now, self.addressee(call));
+        let (cx, mut is_waiting) = (&mut self.context(now, self.addressee(call)), false);
         for step in cx.plan.chain(cx.resource).filter_map(LimitStep::of).filter(|step| !step.is_dry_run) {
             let allowance = step.allowance(cx, call).filter(|allowance| allowance.limit.cluster.is_some());
             let Some((allowance, leases)) = allowance.zip(cx.local.leases.as_mut()) else { continue };
@@ -156,15 +156,22 @@ impl<L: Lists, S: Store> Engine<L, S> {
             }
             let (subject, id) = (allowance.subject(), step::demand_id(state.demands, step.position));
             let cost = subject.rule.price(call.cost);
-            if leases.demand(id, subject.id(), cost).is_some() {
-                continue;
+            if leases.demand(id, subject.id(), cost).is_none() {
+                leases.withdraw(cx.now, id);
+                state.demands &= !(1 << step.position);
+                if leases.hold(subject, &|| allowance.limit.store_key(allowance.limit.key_of(call))).is_some()
+                {
+                    leases.add_demand(cx.now, (id, subject.id()), cost, Owner::Call(waiter));
+                    state.demands |= 1 << step.position;
+                }
             }
-            leases.withdraw(cx.now, id);
-            state.demands |= 1 << step.position;
-            let name = || allowance.limit.store_key(allowance.limit.key_of(call));
-            if leases.hold(subject, &name).is_some() {
-                leases.add_demand(cx.now, (id, subject.id()), cost, Owner::Call(waiter));
-            }
+            is_waiting |=
+                leases.demand(id, subject.id(), cost).is_some_and(|demand| demand.progress.is_waiting());
+        }
+        // New rules may have moved its limits, so that what it had demanded under the old ones covers it after all.
+        if let Some(leases) = cx.local.leases.as_mut().filter(|_| !is_waiting) {
+            leases.resolved.push_back(Resolved::Wake(waiter));
+            leases.wants_poll = true;
         }
     }
 

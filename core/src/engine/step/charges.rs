@@ -65,6 +65,7 @@ impl Charges {
     }
 
     /// The charges as plain words, for a host to keep: two for what they have in common, and three for each.
+    #[cfg(feature = "std")]
     pub fn words(&self) -> impl Iterator<Item = u64> {
         let length = u8::BITS.wrapping_sub(self.charged.leading_zeros()) as usize;
         let positions = u32::from_le_bytes([self.charged, self.leased, self.degraded, self.deferred]);
@@ -77,6 +78,7 @@ impl Charges {
     }
 
     /// The charges that gave these [`words`](Self::words), for a call of this cost.
+    #[cfg(feature = "std")]
     pub fn from_words(words: &[u64], cost: u32) -> Option<Self> {
         let (&[common, nodes], each) = words.split_first_chunk()?;
         let [charged, leased, degraded, deferred, ..] = common.to_le_bytes();
