@@ -84,6 +84,7 @@ bench: dist
 	cargo run --locked --profile bench -p weir-bench
 	$(EMULATOR) cargo run -q --locked -p weir-firmware-tests
 	node tests/bench/js/main.mjs
+	$(TOOLS) redis -- node tests/bench/js/fleet.mjs
 	$(CROSS) tests/setup/wasm.sh weir-empty-filter proxy
 	$(TOOLS) envoy wrk -- node tests/bench/proxy/main.mjs $(WASM)/proxy/weir_empty_filter.wasm
 	$(TOOLS) envoy -- node tests/bench/proxy/adaptive.mjs

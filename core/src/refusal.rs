@@ -13,7 +13,7 @@ use crate::Duration;
 pub enum Reason {
     /// A limiter has too little left.
     RateLimited,
-    /// The caller exhausted a limiter that has `block_for`, and is locked out.
+    /// The caller exhausted a limiter that has `block_for` and is locked out, or an operator has blocked it.
     Blocked,
     /// The cost is more than the limiter can ever hold.
     TooCostly,

@@ -196,7 +196,7 @@ sections! {
         overrides: Named<OverrideSection>,
         /// Gives the charge back when the response has one of these HTTP statuses.
         refund_on: Vec<Status>,
-        /// token_bucket and fixed_window: one allowance across all machines.
+        /// token_bucket, fixed_window and sliding_window: one allowance across all machines.
         cluster: bool,
         /// While the cluster's store is slow or down, each node allows its share (`local`), or all calls, or none. Default: local.
         when_down: WhenDown as "shape::WhenDown",

@@ -31,9 +31,12 @@ for (const program of STORES) {
     const answers = await Promise.all(
       steps.map(([script, now, keys, rest]) => client.evalsha(shas[script], keys.length, ...keys, ...rest, now)),
     );
-    for (const [index, step] of steps.entries()) assert.deepEqual(answers[index], step[4], `${index}: ${JSON.stringify(step)}`);
+    for (const [index, step] of steps.entries())
+      assert.deepEqual(answers[index], step[4], `${index}: ${JSON.stringify(step)}`);
 
-    const grants = steps.filter(([script, , keys, , answer]) => script === "lease" && keys.length === 2 && answer.length);
+    const grants = steps.filter(
+      ([script, , keys, , answer]) => script === "lease" && keys.length === 2 && answer.length,
+    );
     const kinds = [([tokens]) => tokens > 0, ([tokens]) => tokens === 0, (answer) => answer[4] > 0];
     for (const isOfKind of kinds) assert.ok(grants.filter((step) => isOfKind(step[4])).length > 50);
   });

@@ -9,9 +9,13 @@
 -- An allowance is "kind count period limit seen level", so that it can be carried over to another rule. Where they are
 -- needed, the end of a lock-out follows, and then a sliding window's buckets: when each began, and what it has spent.
 local BUCKET, FIXED, SLIDING, ANY_MARK = 0, 1, 2, 2 ^ 53
-local floor, ceil, min, max, format = math.floor, math.ceil, math.min, math.max, string.format
+local floor, ceil, min, max, format, match = math.floor, math.ceil, math.min, math.max, string.format, string.match
+local call, KEYS = redis.call, KEYS
+-- `%d` takes a fifth of the time, but a 32-bit Redis cuts it short.
+local INTEGER = #format('%d', 2 ^ 40) == 13 and '%d' or '%.0f'
+local TWO = INTEGER .. ' ' .. INTEGER
 
-local number, stored = tonumber(ARGV[1]), redis.call('MGET', unpack(KEYS))
+local number, stored = tonumber(ARGV[1]), call('MGET', unpack(KEYS))
 if stored[1] then
   local latest, rest = struct.unpack('d', stored[1])
   if number == latest then return cmsgpack.unpack(string.sub(stored[1], rest)) end
@@ -20,15 +24,27 @@ end
 local time = redis.call('TIME')
 local clock = time[1] * 1e6 + time[2]
 
+local function numbers_in(text)
+  local numbers = {}
+  for digits in string.gmatch(text, '%d+') do numbers[#numbers + 1] = digits + 0 end
+  return numbers
+end
+
 -- Brings a stored allowance up to date, under a rule that may be new. A window's level is the tokens spent. A bucket's
 -- is in units: a token is `period`, and a microsecond `count`. Returns the time, the level, the lock-out and the buckets.
-local function read(value, kind, period, limit)
-  local old = cjson.decode('[' .. string.gsub(value, ' ', ',') .. ']')
-  local old_kind, old_count, old_period, old_limit, seen, level, locked_until = unpack(old, 1, 7)
+local function read(value, rule_text, kind, count, period, limit)
+  local old_rule, seen, level, rest = match(value, '^(%d+ %d+ %d+ %d+ )(%d+) (%d+)(.*)')
+  local now, locked_until, spending = clock, 0, kind == SLIDING and {}
+  if not old_rule then return now, 0, 0, spending end
+  local more = rest ~= '' and numbers_in(rest)
+  local old_kind, old_count, old_period, old_limit = kind, count, period, limit
+  if old_rule ~= rule_text then old_kind, old_count, old_period, old_limit = unpack(numbers_in(old_rule)) end
+
   -- A small step back is waited out. After a large one the state moves to the new time, and gains nothing.
-  local step = seen - clock > 1e6 and seen - clock or 0
-  seen, locked_until = seen - step, (locked_until or 0) - step
-  local now, spending = max(clock, seen), kind == SLIDING and {}
+  local step = 0
+  seen, level = seen + 0, level + 0
+  if seen - now > 1e6 then step, seen = seen - now, now elseif seen > now then now = seen end
+  if more then locked_until = more[1] - step end
   if old_kind ~= kind then
     level = 0
   elseif kind == BUCKET then
@@ -40,9 +56,9 @@ local function read(value, kind, period, limit)
     if now - seen >= old_period - seen % old_period then level = 0 end
   else
     level = 0
-    for index = 8, #old, 2 do
-      if old[index] - step + period > now then
-        spending[#spending + 1], level = { old[index] - step, old[index + 1] }, level + old[index + 1]
+    for index = 2, more and #more or 0, 2 do
+      if more[index] - step + period > now then
+        spending[#spending + 1], level = { more[index] - step, more[index + 1] }, level + more[index + 1]
       end
     end
   end
@@ -59,26 +75,22 @@ local function time_to_expire(spending, tokens, period, now)
 end
 
 local answer, length, written, position = {}, 0, {}, 1
-local clock_text = format('%.0f', clock)
+local life, life_text
 for _, ask in ipairs(cjson.decode(ARGV[3])) do
-  local repeats, kind, count, period, limit, buckets, lock_out = unpack(ask, 1, 7)
-  local refund, refund_mark, debt, excess, resets, block_for, refused, least, most = unpack(ask, 8, 16)
+  local repeats, kind, count, period, limit, buckets, lock_out,
+    refund, refund_mark, debt, excess, resets, block_for, refused, least, most = unpack(ask)
   local token = kind == BUCKET and period or 1
-  local capacity, rule_text = limit * token, format('%.0f %.0f %.0f %.0f ', kind, count, period, limit)
+  local rule_text = format(TWO .. ' ' .. TWO .. ' ', kind, count, period, limit)
 
   for _ = 1, repeats do
     position = position + 1
     local key = KEYS[position]
     local value = written[key] or stored[position]
-    local now, level, locked_until, spending = clock, 0, 0, kind == SLIDING and {}
-    if value then now, level, locked_until, spending = read(value, kind, period, limit) end
-    local mark = 0
-    if kind ~= BUCKET then
-      local phase = now % period
-      mark = now - phase + ceil(floor(phase * buckets / period) * period / buckets)
-    end
+    local now, level, locked_until, spending = read(value or '', rule_text, kind, count, period, limit)
+    local mark = kind == BUCKET and 0 or now - now % period
+    if spending then mark = mark + ceil(floor((now - mark) * buckets / period) * period / buckets) end
 
-    if spending then
+    if refund > 0 and spending then
       local unreturned = refund
       for _, bucket in ipairs(spending) do
         if bucket[1] == refund_mark or refund_mark == ANY_MARK then
@@ -86,25 +98,25 @@ for _, ask in ipairs(cjson.decode(ARGV[3])) do
           bucket[2], level, unreturned = bucket[2] - given, level - given, unreturned - given
         end
       end
-    elseif refund_mark >= mark then
+    elseif refund > 0 and refund_mark >= mark then
       level = max(0, level - refund * token)
     end
     local uncharged = level
-    level = min(level + debt * token, 2 ^ 52)
+    if debt > 0 then level = min(level + debt * token, 2 ^ 52) end
     if excess > 0 then level = level + min(excess, max(0, limit - ceil(level / token))) * token end
     if resets == 1 then level, uncharged, locked_until, spending = 0, 0, 0, spending and {} end
 
-    local left = max(0, limit - ceil(level / token))
+    local left = level < limit * token and limit - ceil(level / token) or 0
     if block_for > 0 then locked_until = now + block_for end
     if left < refused and locked_until <= now then locked_until = now + lock_out end
-    local locked_for = max(0, locked_until - now)
-    local granted = (locked_for == 0 and left >= least) and min(left, most) or 0
+    local locked_for, granted = locked_until > now and locked_until - now or 0, 0
+    if locked_for == 0 and left >= least then granted = left < most and left or most end
     level = level + granted * token
 
-    local lacking, whole_in, enough_in = max(0, level + least * token - capacity), 0, 0
-    local rest = (locked_for > 0 or spending) and format(' %.0f', locked_for > 0 and locked_until or 0) or ''
+    local lacking, whole_in, enough_in, rest = level + (least - limit) * token, 0, 0, ''
+    if locked_for > 0 or spending then rest = ' ' .. format(INTEGER, locked_for > 0 and locked_until or 0) end
     if kind == BUCKET then
-      whole_in, enough_in = ceil(level / count), ceil(lacking / count)
+      whole_in, enough_in = ceil(level / count), lacking > 0 and ceil(lacking / count) or 0
     elseif kind == FIXED then
       whole_in = mark + period - now
       enough_in = lacking > 0 and whole_in or 0
@@ -113,14 +125,15 @@ for _, ask in ipairs(cjson.decode(ARGV[3])) do
       spending[#spending][2] = spending[#spending][2] + level - uncharged
       whole_in, enough_in = time_to_expire(spending, level, period, now), time_to_expire(spending, lacking, period, now)
       for _, bucket in ipairs(spending) do
-        if bucket[2] > 0 then rest = rest .. format(' %.0f %.0f', bucket[1], bucket[2]) end
+        if bucket[2] > 0 then rest = rest .. ' ' .. format(TWO, bucket[1], bucket[2]) end
       end
     end
 
     if value or level > 0 or locked_for > 0 then
-      value = rule_text .. (now == clock and clock_text or format('%.0f', now)) .. format(' %.0f', level) .. rest
-      redis.call('SET', key, value, 'PX', format('%.0f', ceil(max(whole_in, locked_for) / 1000) + 1000))
-      written[key] = value
+      local idle_in = whole_in > locked_for and whole_in or locked_for
+      if idle_in ~= life then life, life_text = idle_in, format(INTEGER, ceil(idle_in / 1000) + 1000) end
+      written[key] = rule_text .. format(TWO, now, level) .. rest
+      call('SET', key, written[key], 'PX', life_text)
     end
     answer[length + 1], answer[length + 2], answer[length + 3] = granted, left - granted, whole_in
     answer[length + 4], answer[length + 5], answer[length + 6] = enough_in, locked_for, mark
@@ -128,5 +141,5 @@ for _, ask in ipairs(cjson.decode(ARGV[3])) do
   end
 end
 
-if ARGV[2] ~= '0' then redis.call('SET', KEYS[1], struct.pack('d', number) .. cmsgpack.pack(answer), 'EX', ARGV[2]) end
+if ARGV[2] ~= '0' then call('SET', KEYS[1], struct.pack('d', number) .. cmsgpack.pack(answer), 'EX', ARGV[2]) end
 return answer

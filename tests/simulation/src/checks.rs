@@ -177,13 +177,18 @@ fn each_node_keeps_to_its_share(world: &World, calls: &[Record]) -> Result<(), S
         require(scenario.when_down == "local", || "a call passed under when_down: refuse".into())?;
         outages.entry((call.run, call.life, call.answers_before)).or_default().push(call);
     }
+    let price = |cost: u64| (cost * scenario.nodes as u64).min(scenario.limit);
+    // As under a local limit, a refund can make room in a bucket that has filled up since the call began.
+    let refunded = |run| -> u64 {
+        let calls = calls.iter().filter(|call| call.run == run && call.is_degraded && scenario.period < DAY);
+        calls.map(|call| price(call.cost.into()) - price(call.kept())).sum()
+    };
     for ((run, ..), calls) in outages {
         let times = || calls.iter().filter_map(|call| call.decided);
         let allowed =
             scenario.allowed_within(times().max().unwrap() - times().min().unwrap() + world.stepped);
-        let spent: u64 =
-            calls.iter().map(|call| (call.kept() * scenario.nodes as u64).min(scenario.limit)).sum();
-        require(spent <= allowed, || {
+        let spent: u64 = calls.iter().map(|call| price(call.kept())).sum();
+        require(spent <= allowed + refunded(run), || {
             format!("run {run} took {spent} / {} alone, of {allowed}", scenario.nodes)
         })?;
     }

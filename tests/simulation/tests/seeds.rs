@@ -51,3 +51,22 @@ fn accounts_balance_bounds_hold_and_no_call_waits_too_long() {
 fn a_seed_always_runs_the_same_way() {
     assert_eq!(format!("{:?}", run(7)), format!("{:?}", run(7)));
 }
+
+/// Makes a test of each list of seeds. They hold only for as long as the simulation makes the same choices from a seed.
+macro_rules! seeds {
+    ($($name:ident: $seeds:expr,)+) => {$(
+        #[test]
+        fn $name() {
+            $seeds.into_iter().for_each(|seed| _ = run(seed).unwrap());
+        }
+    )+};
+}
+
+seeds! {
+    a_call_that_was_admitted_in_an_outage_is_refunded_after_its_lease_is_gone: [27, 73],
+    a_call_is_settled_after_its_limit_has_left_the_rules: [48, 162, 211],
+    a_call_is_woken_when_new_rules_move_its_limits: [2_611],
+    each_outage_has_a_share_of_its_own: [384, 576, 604, 664, 1_285],
+    a_limit_that_comes_back_in_an_outage_has_one_more_share: [1_690, 4_859, 6_528, 13_019],
+    a_refund_makes_room_in_a_share: [28_108],
+}
