@@ -2,25 +2,12 @@
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { Agent } from "node:http";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { guard } from "weir-js";
 import { fleet } from "weir-js/fleet";
 import { eventually, openChromium, runModule, serve, start } from "../js/support.mjs";
-import { listener, startEnvoy, wasm } from "../proxy/envoy.mjs";
-import { api, node, offer, startRedis, startServer } from "./support.mjs";
-
-/** An Envoy whose `call` answers as a JavaScript node's does. */
-async function proxy(context, file, url, link) {
-  const rules = { ...file, fleet: { server_cluster: "weir", rules_cluster: "weir", timeout: "3s", ...link } };
-  const envoy = await startEnvoy(context, listener([wasm(rules)]), { upstream: url, weir: url }, 2);
-  const agent = new Agent({ keepAlive: true, maxSockets: 16 });
-  context.after(() => agent.destroy());
-  const ask = (options) => envoy.ask("/direct", options);
-  const call = async () => (await ask({ agent })).headers["x-weir-reason"] ?? "admitted";
-  return { ...envoy, ask, call };
-}
+import { api, node, offer, proxy, startRedis, startServer } from "./support.mjs";
 
 const all = (nodes) => Promise.all(nodes.map(({ call }) => call()));
 const comeTo = (nodes, answer) => eventually(async () => (await all(nodes)).every((given) => given === answer));

@@ -1,13 +1,17 @@
+import assert from "node:assert/strict";
 import { once } from "node:events";
 import { mkdtempSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { Agent } from "node:http";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
 import { Redis } from "ioredis";
 import { loadRules } from "weir-js";
 import { fleet } from "weir-js/fleet";
-import { eventually, start } from "../js/support.mjs";
+import { eventually, serve, start } from "../js/support.mjs";
+import { listener, startEnvoy, wasm } from "../proxy/envoy.mjs";
 
 export const api = (...limits) => ({
   resources: { api: { match: {}, limits: limits.map((limit) => ({ cluster: true, ...limit })) } },
@@ -35,6 +39,8 @@ async function restartable(launch, ready) {
       await handle.program.printed(ready);
     },
     kill: () => handle.program.stop(),
+    pause: () => process.kill(-handle.program.pid, "SIGSTOP"),
+    resume: () => process.kill(-handle.program.pid, "SIGCONT"),
   };
   await handle.start();
   return handle;
@@ -123,9 +129,122 @@ export async function node(context, file, options) {
   context.after(() => link.leave());
   const rules = loadRules(file, { fleet: link });
   await link.ready;
-  const guard = rules.guard("api");
-  const call = (asked) => guard.run(() => "admitted", asked).catch((error) => error.reason ?? Promise.reject(error));
-  return { rules, call, problems, stats: () => rules.stats().api };
+  const call = ({ resource = "api", work = () => {}, ...asked } = {}) =>
+    rules
+      .guard(resource)
+      .run(work, asked)
+      .then(
+        () => "admitted",
+        (error) => error.reason ?? Promise.reject(error),
+      );
+  const stats = () => rules.stats().api;
+  return { rules, link, call, problems, stats, degraded: () => stats().degraded };
+}
+
+/** An Envoy whose `call` answers as a JavaScript node's does. A call's `work` runs upstream, and may give the status. */
+export async function proxy(context, file, url, { workers = 2, connections = 16, ...link }) {
+  const fleet = { server_cluster: "weir", rules_cluster: "weir", timeout: "3s", ...link };
+  const configured = (rules) => listener([wasm({ ...rules, fleet })]);
+  const works = [];
+  const upstream = await serve(context, async (request, response) => {
+    response.writeHead((await works[request.headers["x-work"]]?.()) ?? 200).end();
+  });
+  const envoy = await startEnvoy(context, configured(file), { upstream, weir: url }, workers);
+  const agent = new Agent({ keepAlive: true, maxSockets: connections });
+  context.after(() => agent.destroy());
+  const call = async ({ resource = "api", key, cost, work, signal } = {}) => {
+    const given = { "x-user": key, "x-cost": cost, "x-work": work && works.push(work) - 1 };
+    const headers = Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined));
+    const answer = await envoy.ask(`/${work ? "work" : "direct"}/${resource}`, { agent, headers, signal });
+    return answer.headers["x-weir-reason"] ?? (answer.status < 500 ? "admitted" : answer.body);
+  };
+  return {
+    ...envoy,
+    call,
+    ask: (options) => envoy.ask("/direct", options),
+    askFor: envoy.ask,
+    reconfigure: (rules) => envoy.update(configured(rules)),
+    degraded: () => envoy.stat("wasmcustom.weir_degraded_total.resource.api"),
+  };
+}
+
+export const [ON_REDIS, ON_SERVER, ENVOY] = ["a node on Redis", "a node through the server", "Envoy"];
+export const HOSTS = [ON_REDIS, ON_SERVER, ENVOY];
+
+/** The key that a `call` brings, on every host. */
+export const USER = "header:x-user";
+
+/** Rules in which a `call` finds its resource, and brings its cost, on every host. */
+export function rulesOf(resources) {
+  const matched = ([name, settings]) => [
+    name,
+    { match: name === "api" ? {} : { path: `/direct/${name}` }, cost_header: "x-cost", ...settings },
+  ];
+  return { resources: Object.fromEntries(Object.entries(resources).map(matched)) };
+}
+
+/** A cluster limit that gives nothing back while a test runs. */
+export const quota = (count, more) => ({ rate: `${count}/3000d`, cluster: true, ...more });
+
+/** Work that costs nothing in the end, under a limit with `refund_on: ["4xx"]`. */
+export function refunded(attempt) {
+  attempt?.settle(0);
+  return 404;
+}
+
+/** Redis, and a server on it, for any of `HOSTS` to join. */
+export async function startFleet(context, file) {
+  const redis = await startRedis(context);
+  const server = await startServer(context, file, "--redis", redis.url);
+  const client = redis.connect();
+  const join = (host, options) => {
+    if (host === ENVOY) return proxy(context, file, server.url, { server: server.url, ...options });
+    const { connections, workers, ...link } = options ?? {};
+    return node(context, file, {
+      ...(host === ON_REDIS ? { redis: redis.connect() } : { server: server.url }),
+      ...link,
+    });
+  };
+  const entries = (key = "") => client.keys(`weir:1:????????????????:${key}`);
+  /** The tokens that Redis has as spent by this key. */
+  const spent = async (key) => {
+    const names = await entries(key);
+    const tokens = (entry) => {
+      const [kind, , period, , , level] = entry.split(" ").map(Number);
+      return kind === 0 ? Math.ceil(level / period) : level;
+    };
+    const values = names.length > 0 ? await client.mget(names) : [];
+    return values.reduce((sum, entry) => sum + (entry ? tokens(entry) : 0), 0);
+  };
+  return { redis, server, client, join, entries, spent };
+}
+
+/** Waits for `read` to give this value. If it never does, the failure shows what it last gave. */
+export async function becomes(read, expected, patienceMs = 15_000) {
+  let last;
+  await eventually(async () => {
+    last = await read();
+    return isDeepStrictEqual(last, expected);
+  }, patienceMs).catch((error) => {
+    if (error instanceof assert.AssertionError && error.message.startsWith("never")) assert.deepEqual(last, expected);
+    throw error;
+  });
+}
+
+/** Counts each answer. */
+export function tally(answers) {
+  const counts = {};
+  for (const answer of answers) counts[answer] = (counts[answer] ?? 0) + 1;
+  return counts;
+}
+
+export const atOnce = async (count, call) =>
+  tally(await Promise.all(Array.from({ length: count }, (_, index) => call(index))));
+
+export async function oneByOne(count, call) {
+  const answers = [];
+  for (let index = 0; index < count; index++) answers.push(await call(index));
+  return tally(answers);
 }
 
 /** Makes `rate` calls a second through each of `nodes`, for so long. Returns each answer's count. */
