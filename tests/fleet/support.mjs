@@ -129,9 +129,14 @@ export async function node(context, file, options) {
   context.after(() => link.leave());
   const rules = loadRules(file, { fleet: link });
   await link.ready;
+  // A guard is kept, since it outlives its resource's leaving the rules.
+  const guards = {};
+  const guardOf = (resource) => {
+    guards[resource] ??= rules.guard(resource);
+    return guards[resource];
+  };
   const call = ({ resource = "api", work = () => {}, ...asked } = {}) =>
-    rules
-      .guard(resource)
+    guardOf(resource)
       .run(work, asked)
       .then(
         () => "admitted",
