@@ -64,12 +64,16 @@ describe("a node of the first release", { concurrency: 3 }, () => {
   }
 
   for (const [kind, limit, key, name, rule] of LIMITS) {
-    test(`does not undo a block on ${kind} for other nodes, by its script`, async (context) => {
-      const { lease, member, server } = await WAYS["by its script"](context, rulesOf({ api: { limits: [limit] } }));
+    test(`does not undo a block on ${kind} for newer nodes, by its script`, async (context) => {
+      const file = rulesOf({ api: { limits: [limit] } });
+      const { lease, member, server } = await WAYS["by its script"](context, file);
       await member.rules.guard("api").block(key, "1h");
       await lease(name, [...rule, 0, 1, 1]);
-      const [granted] = await throughServer(server)(name, [...rule, 0, 1, 1]);
-      assert.deepEqual([await member.call({ key }), granted], ["blocked", 0]);
+      const later = await node(context, file, { server: server.url });
+      for (const { rules, call } of [member, later]) {
+        await becomes(async () => (await rules.guard("api").usage(key)).remaining, 0);
+        assert.equal(await call({ key }), "blocked");
+      }
     });
   }
 

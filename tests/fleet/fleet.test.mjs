@@ -209,10 +209,7 @@ test("the manual's example runs", async (context) => {
   const redis = await startRedis(context);
   const server = await startServer(context, rules, "--redis", redis.url);
   const here = source.replace("new Redis()", `new Redis("${redis.url}")`).replace("http://127.0.0.1:7700", server.url);
-  assert.equal(
-    await runModule(`${here} console.log(await search.run(() => "admitted")); process.exit();`),
-    "admitted\n",
-  );
+  assert.equal(await runModule(here), "5 0\n");
 });
 
 test("lone guards share a limit by their name, and keep their own rules", async (context) => {

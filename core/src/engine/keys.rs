@@ -94,6 +94,12 @@ impl<L: Lists, S: Store> Engine<L, S> {
         Some(usage.blocked_for(cx.local.blocks.left(cx.now, limit, key)))
     }
 
+    /// Whether a key of the limit with this identity is blocked.
+    #[doc(hidden)]
+    pub fn is_key_blocked(&self, limit: u64, key: Key<'_>) -> bool {
+        !self.local.blocks.left(self.latest, limit, key).is_zero()
+    }
+
     /// Resets a key of the limit with this identity.
     #[doc(hidden)]
     pub fn reset_key(&mut self, now: Instant, limit: u64, key: Key<'_>) -> Option<()> {

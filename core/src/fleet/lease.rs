@@ -75,8 +75,9 @@ pub(crate) struct Lease {
     late_refund: u32,
     /// How many of its requests the store has yet to answer.
     pub in_flight: u32,
-    /// Whether some of those were under way together, so that an answer may not be the store's last word.
-    pub has_overlapped: bool,
+    /// How much debt it has sent in all, and how much of that the store has answered for.
+    debt_sent: u64,
+    debt_answered: u64,
 }
 
 impl Lease {
@@ -97,7 +98,8 @@ impl Lease {
             unreported: None,
             late_refund: 0,
             in_flight: 0,
-            has_overlapped: false,
+            debt_sent: 0,
+            debt_answered: 0,
         }
     }
 
@@ -192,9 +194,15 @@ impl Lease {
         }
     }
 
-    /// What it has spent that the store has yet to be told of.
-    pub fn owed(&mut self, now: Instant) -> u32 {
-        clamp_u32(self.debt).saturating_add(self.unreported(now))
+    /// How much of its debt the answer to the request that it has just made is sure to allow for. Requests that are under
+    /// way together can be carried out in any order.
+    pub fn debt_known_after(&self, ask: &Ask) -> u64 {
+        self.debt_answered + ask.spending()
+    }
+
+    /// What it has spent beyond that much debt.
+    pub fn owed_beyond(&mut self, now: Instant, known: u64) -> u32 {
+        clamp_u32((self.debt_sent + self.debt).saturating_sub(known)).saturating_add(self.unreported(now))
     }
 
     /// Whether the store's last refusal still stands for it.
@@ -307,7 +315,8 @@ impl Lease {
             }
             (ask.least, ask.most) = (if spare > 0 { least.min(1) } else { least }, total + spare);
         }
-        (self.has_overlapped, self.in_flight) = (self.in_flight > 0, self.in_flight + 1);
+        self.in_flight += 1;
+        self.debt_sent += ask.spending();
         (ask, spare)
     }
 
@@ -324,6 +333,7 @@ impl Lease {
     /// Takes the answer to a request that was made at `asked_at`. One that is not fresh brings only its tokens.
     pub fn receive(&mut self, now: Instant, (ask, asked_at): (&Ask, Instant), grant: Grant, is_fresh: bool) {
         self.in_flight -= 1;
+        self.debt_answered += ask.spending();
         if !is_fresh {
             return self.refund(grant.mark, grant.tokens);
         }

@@ -116,6 +116,13 @@ struct Entry {
     is_holding: bool,
 }
 
+/// Which lease a request is from, and how much of its debt the answer will allow for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sender {
+    pub lease: u64,
+    pub known_debt: u64,
+}
+
 /// What has come of a demand.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Resolved {
@@ -271,7 +278,7 @@ impl Leases {
     }
 
     /// The next lease's request, for the trip with this number.
-    pub fn next_ask(&mut self, now: Instant, trip: u64) -> Option<(u64, String, Ask)> {
+    pub fn next_ask(&mut self, now: Instant, trip: u64) -> Option<(Sender, String, Ask)> {
         loop {
             let id = self.ready.pop_front()?;
             let Some(entry) = self.entries.get_mut(&id) else { continue };
@@ -296,7 +303,8 @@ impl Leases {
                     entry.batch = (trip, spare);
                 }
                 let ask = Ask { resets: actions.resets, block_for: actions.block_for, ..ask };
-                return Some((id, entry.lease.name.clone(), ask));
+                let sender = Sender { lease: id, known_debt: entry.lease.debt_known_after(&ask) };
+                return Some((sender, entry.lease.name.clone(), ask));
             }
             self.review(now, id);
         }
@@ -321,9 +329,11 @@ impl Leases {
         self.resolve(now, id, Progress::Sent(trip), None);
     }
 
-    /// Notes that the store is down, and gives up on the demands that have yet to be sent.
-    pub fn go_down(&mut self, now: Instant) {
-        self.is_down = true;
+    /// Notes whether the store is down. When it goes down, the demands that have yet to be sent give up.
+    pub fn set_down(&mut self, now: Instant, is_down: bool) {
+        if core::mem::replace(&mut self.is_down, is_down) || !is_down {
+            return;
+        }
         for position in 0..self.ready.len() {
             self.resolve(now, self.ready[position], Progress::Queued, None);
         }

@@ -114,6 +114,11 @@ impl Ask {
         Ok(ask)
     }
 
+    /// What it charges beyond any grant.
+    pub(super) fn spending(&self) -> u64 {
+        u64::from(self.debt) + u64::from(self.excess)
+    }
+
     /// Drops all but what the node owes or is owed, since nobody waits for the rest any longer.
     pub(super) const fn only_accounts(self) -> Self {
         Self { resets: false, block_for: Duration::ZERO, refused: 0, least: 0, most: 0, ..self }

@@ -6,6 +6,7 @@
 
 use std::vec::Vec;
 
+use super::leases::Sender;
 use super::message::{Grant, LANES, Trip};
 use super::watchdog::Watchdog;
 use crate::engine::lists::Lists;
@@ -26,8 +27,8 @@ const RESTS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(
 #[derive(Debug)]
 struct Lane {
     trip: Trip,
-    /// The lease that each request is from, and when they were made, on the engine's clock.
-    leases: Vec<u64>,
+    /// Who each request is from, and when they were made, on the engine's clock.
+    senders: Vec<Sender>,
     asked_at: Instant,
     /// The attempt that is under way, unless the trip is in doubt and resting.
     attempt: Option<(u64, Watchdog)>,
@@ -45,18 +46,35 @@ pub struct Trips {
     gathering_since: Option<Instant>,
     /// Set while the store is down: when to try it again.
     retry_at: Option<Instant>,
+    is_peer_down: bool,
 }
 
 impl Trips {
     /// `timeout` is how long a call may wait for a store that is silent.
     pub const fn new(timeout: Duration) -> Self {
         let lanes = [const { None }; _];
-        Self { timeout, lanes, attempts: 0, last_sent: Instant::ZERO, gathering_since: None, retry_at: None }
+        Self {
+            timeout,
+            lanes,
+            attempts: 0,
+            last_sent: Instant::ZERO,
+            gathering_since: None,
+            retry_at: None,
+            is_peer_down: false,
+        }
     }
 
     /// Whether the store counts as down.
     pub const fn is_down(&self) -> bool {
         self.retry_at.is_some()
+    }
+
+    /// Says whether the store is down for another worker of the same node. Calls then do without it here too.
+    pub fn follow_peers<L: Lists, S: Store>(&mut self, engine: &mut Engine<L, S>, is_peer_down: bool) {
+        self.is_peer_down = is_peer_down;
+        if let Some((leases, now)) = engine.leases() {
+            leases.set_down(now, is_peer_down || self.is_down());
+        }
     }
 
     /// Whether every trip has been answered.
@@ -119,22 +137,22 @@ impl Trips {
         if in_doubt.is_none() {
             let size =
                 if under_way == 0 && ready > SPLIT_ABOVE { ready.div_ceil(2) } else { ready }.min(MAX_ASKS);
-            let (mut trip, mut ids) =
+            let (mut trip, mut senders) =
                 (Trip { number, asks: Vec::with_capacity(size) }, Vec::with_capacity(size));
-            while ids.len() < size
-                && let Some((id, name, ask)) = leases.next_ask(engine_now, number)
+            while senders.len() < size
+                && let Some((sender, name, ask)) = leases.next_ask(engine_now, number)
             {
-                ids.push(id);
+                senders.push(sender);
                 trip.asks.push((name, ask));
             }
             if leases.ready() == 0 {
                 self.gathering_since = None;
             }
-            if ids.is_empty() && !self.is_down() {
+            if senders.is_empty() && !self.is_down() {
                 return None;
             }
             self.lanes[index] =
-                Some(Lane { trip, leases: ids, asked_at: engine_now, attempt: None, is_in_doubt: false });
+                Some(Lane { trip, senders, asked_at: engine_now, attempt: None, is_in_doubt: false });
         }
         self.last_sent = now;
         let lane = self.lanes[index].as_mut()?;
@@ -161,14 +179,13 @@ impl Trips {
             return false;
         }
         if !core::mem::replace(&mut lane.is_in_doubt, true) {
-            lane.leases.iter().for_each(|id| leases.time_out(engine_now, *id, lane.trip.number));
+            lane.senders
+                .iter()
+                .for_each(|sender| leases.time_out(engine_now, sender.lease, lane.trip.number));
             lane.trip.asks.iter_mut().for_each(|(_, ask)| *ask = ask.only_accounts());
         }
-        if leases.is_down {
-            leases.prune(engine_now)
-        } else {
-            leases.go_down(engine_now)
-        }
+        leases.set_down(engine_now, true);
+        leases.prune(engine_now);
         self.retry_at = Some(now + RESTS[usize::from(self.retry_at.is_some())]);
         true
     }
@@ -185,18 +202,18 @@ impl Trips {
         if slot.as_ref().is_none_or(|lane| attempt < lane.trip.number) {
             return true;
         }
-        let Some(lane) = slot.take_if(|lane| lane.leases.len() * 6 == numbers.len()) else { return false };
-        let answers = lane.leases.iter().zip(&lane.trip.asks).zip(numbers.as_chunks().0);
-        for ((id, (_, ask)), numbers) in answers {
+        let Some(lane) = slot.take_if(|lane| lane.senders.len() * 6 == numbers.len()) else { return false };
+        let answers = lane.senders.iter().zip(&lane.trip.asks).zip(numbers.as_chunks().0);
+        for ((sender, (_, ask)), numbers) in answers {
             // The answer to a second attempt may be the store's memory of the first.
             let (grant, is_fresh) = (Grant::from_numbers(*numbers), !lane.is_in_doubt);
-            engine.take_grant((*id, lane.trip.number), (ask, lane.asked_at), grant, is_fresh);
+            engine.take_grant((*sender, lane.trip.number), (ask, lane.asked_at), grant, is_fresh);
         }
         if self.is_down() && lane.attempt.is_some_and(|(number, _)| number == attempt) {
             let is_in_doubt = self.lanes.iter().flatten().any(|lane| lane.is_in_doubt);
             self.retry_at = is_in_doubt.then_some(now);
             self.gathering_since = None;
-            engine.leases().into_iter().for_each(|(leases, _)| leases.is_down = is_in_doubt);
+            self.follow_peers(engine, self.is_peer_down);
         }
         true
     }

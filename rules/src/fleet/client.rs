@@ -163,6 +163,16 @@ impl Client {
         node.engine.iter_mut().for_each(|engine| engine.give_back_tokens());
     }
 
+    /// Whether the store is down for it.
+    pub const fn is_cut_off(&self) -> bool {
+        self.trips.is_down()
+    }
+
+    /// See [`Trips::follow_peers`].
+    pub fn follow_peers<S: Store>(&mut self, node: &mut Node<'_, S>, is_peer_down: bool) {
+        node.engine.iter_mut().for_each(|engine| self.trips.follow_peers(engine, is_peer_down));
+    }
+
     /// Whether the store has yet to hear of something, or an operation is under way.
     pub fn has_open_accounts<S: Store>(&self, engine: &Engine<Heap, S>) -> bool {
         engine.has_open_accounts() || !self.trips.is_idle() || !self.operations.is_idle()

@@ -56,9 +56,12 @@ impl Operations {
         // One part stands for the beginning itself, so that an operation with no others ends like any other.
         let (mut parts, mut usage) = (1, None);
         for target in targets {
-            if engine.operate_on_store(number, (target.limit, target.key()), action) {
+            let is_shared = engine.operate_on_store(number, (target.limit, target.key()), action);
+            if is_shared {
                 parts += 1;
-            } else {
+            }
+            // The store speaks for a cluster limit, but a node of the first release may have erased a block there.
+            if !is_shared || engine.is_key_blocked(target.limit, target.key()) {
                 usage = tightest(usage, engine.key_usage(now, target.limit, target.key()));
             }
             if action != Action::Read {

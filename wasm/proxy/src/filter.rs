@@ -70,7 +70,9 @@ impl<P: Proxy> Filter<P> {
         let (clock_zero, worker) = (Instant::from_micros(clock_zero), proxy.random() as u32);
         let id = proxy.property(&["xds", "node", "id"]).filter(|id| !id.is_empty()).unwrap_or("envoy".into());
         let node = format!("{:.100}-{:06x}", String::from_utf8_lossy(&id), ending & 0xff_ffff);
-        let fleet = rules.fleet().map(|section| Fleet::new(shared.clone(), section, node)).transpose()?;
+        let now = clock_zero + proxy.monotonic_time();
+        let fleet =
+            rules.fleet().map(|section| Fleet::new(shared.clone(), now, section, node)).transpose()?;
         if fleet.is_some() {
             proxy.tick_after(Duration::ZERO);
         }
@@ -78,10 +80,7 @@ impl<P: Proxy> Filter<P> {
             fleet,
             retired: Vec::new(),
             warnings: Warnings::new(shared.clone()),
-            configuration: Configuration {
-                rules: identify(0, text),
-                configured_at: clock_zero + proxy.monotonic_time(),
-            },
+            configuration: Configuration { rules: identify(0, text), configured_at: now },
             waiters: Waiters::new(shared.clone(), worker),
             proxy,
             shared,

@@ -2,12 +2,13 @@
 //! stream made would end with that stream.
 
 use foldhash::HashMap;
-use weir_core::internal::{CasStore, WaitList};
+use weir_core::internal::{CasStore, WaitList, identify};
 use weir_core::{Duration, Instant};
 use weir_rules::fleet::{Client, DEFAULT_TIMEOUT, Endpoint, HttpRequest, Node, Output, Settings};
 use weir_rules::{FleetSection, RuleFile};
 
 use crate::filter::Engine;
+use crate::outage::Outage;
 use crate::shared::Shared;
 use crate::{Answer, CallError, Proxy};
 
@@ -34,6 +35,8 @@ pub struct Fleet<P> {
     pub shared: Shared<P>,
     /// The clusters that lead to the server, and to the rules.
     clusters: [String; 2],
+    /// `None` with no server, or once it has retired.
+    outage: Option<Outage>,
     timeout: Duration,
     /// For each of Envoy's calls, the client's id for it and whether it is for rules.
     calls: HashMap<u32, (u64, bool)>,
@@ -44,7 +47,12 @@ pub struct Fleet<P> {
 }
 
 impl<P: Proxy> Fleet<P> {
-    pub fn new(shared: Shared<P>, section: &FleetSection, node: String) -> Result<Self, String> {
+    pub fn new(
+        mut shared: Shared<P>,
+        now: Instant,
+        section: &FleetSection,
+        node: String,
+    ) -> Result<Self, String> {
         let endpoint = |field, url: &Option<String>, token| {
             let read = |url: &String| {
                 Endpoint::new(url, token).ok_or_else(|| format!("fleet.{field}: expected an HTTP URL"))
@@ -59,22 +67,25 @@ impl<P: Proxy> Fleet<P> {
         let server_cluster = cluster(&section.server_cluster, &server).unwrap_or_default();
         let rules_cluster = cluster(&section.rules_cluster, &rules).unwrap_or(server_cluster.clone());
         let timeout = section.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let random = shared.proxy.random();
+        let outage = server.as_ref().map(|server| Outage::new(identify(0, server.url().as_bytes()), random));
         let client = Client::new(Settings {
             node,
-            random: shared.proxy.random(),
+            random,
             rules: rules.or_else(|| Some(server.as_ref()?.route("/rules"))),
             server,
             redis: None,
             timeout,
             expected_nodes: section.expected_nodes.unwrap_or(1),
-            // The shared state is older than this worker, and itself says which resets it has had.
-            since: Instant::ZERO,
+            // The shared state may be older than this worker.
+            since: shared.update("started", |started| started.is_none().then_some(now)).unwrap_or(now),
         });
         let clusters = [server_cluster, rules_cluster];
         Ok(Self {
             client,
             shared,
             clusters,
+            outage,
             timeout,
             calls: HashMap::default(),
             due: Instant::ZERO,
@@ -108,7 +119,11 @@ impl<P: Proxy> Fleet<P> {
     pub fn send(&mut self, proxy: &P, worker: Worker<'_, P>) {
         let (clusters, mut calls) = (std::mem::take(&mut self.clusters), std::mem::take(&mut self.calls));
         let timeout = self.timeout + CALL_GRACE;
+        let (now, mut is_settled) = (worker.now, true);
+        let is_peer_down =
+            self.outage.as_ref().is_some_and(|outage| outage.has_cut_off_another(&mut self.shared, now));
         self.due = self.with_client(worker, |client, node| {
+            client.follow_peers(node, is_peer_down);
             while let Some(output) = client.poll(node) {
                 match output {
                     Output::Http(id, request) => {
@@ -123,9 +138,13 @@ impl<P: Proxy> Fleet<P> {
                     Output::Abandon(_) | Output::Redis(..) | Output::Done(..) => {}
                 }
             }
-            node.now + client.delay(node.now, node.engine.as_deref())
+            is_settled = node.engine.as_ref().is_none_or(|engine| !client.has_open_accounts(engine));
+            now + client.delay(now, node.engine.as_deref())
         });
         (self.clusters, self.calls) = (clusters, calls);
+        if let Some(outage) = &mut self.outage {
+            outage.publish(&mut self.shared, now, self.client.is_cut_off(), is_settled);
+        }
     }
 
     pub fn is_waiting_for(&self, call: u32) -> bool {
@@ -164,6 +183,7 @@ impl<P: Proxy> Fleet<P> {
     /// Makes it ready to be carried on by another root context, which will not be given the answers to its calls.
     pub fn retire(&mut self, worker: Worker<'_, P>) {
         self.calls.clear();
+        self.outage = None;
         self.with_client(worker, |client, node| client.leave(node));
     }
 }

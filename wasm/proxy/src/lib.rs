@@ -12,6 +12,7 @@ mod filter;
 mod fleet;
 mod loading;
 mod metrics;
+mod outage;
 mod property;
 mod request;
 mod response;

@@ -72,8 +72,9 @@ impl Charges {
             leases.review(now, id);
         }
 
-        // The node's share is in the limit's table. Only what was charged there can be given back to it.
-        if when_down == Some(WhenDown::Local) && (has(self.degraded) || is_down && due > charged) {
+        // The node's share is in the limit's table. A debt counts there at once, in case the store is failing, but only
+        // what was charged there can be given back to it.
+        if when_down == Some(WhenDown::Local) && (has(self.degraded) || due > charged) {
             let (nodes, made_in) =
                 if has(self.degraded) { (self.nodes.into(), self.made_in) } else { (nodes, u32::MAX) };
             let debt = due.saturating_sub(charged).saturating_mul(nodes);

@@ -19,7 +19,7 @@ use super::lists::Lists;
 use super::step::{Allowance, LimitStep, Variant};
 use super::store::{Edit, Store};
 use crate::fleet::lease::Subject;
-use crate::fleet::leases::{Action, Leases, Owner, Resolved};
+use crate::fleet::leases::{Action, Leases, Owner, Resolved, Sender};
 use crate::fleet::message::{Ask, Grant, store_key};
 use crate::limiter::meter::{Algorithm, Any, Meter};
 use crate::wait::list::WaitList;
@@ -48,10 +48,9 @@ impl<L: Lists> Limit<L> {
 }
 
 impl Meter<'_> {
-    /// Becomes what the store says that it is, less what the store has yet to be told of. Unless the answer `is_latest`,
-    /// it only becomes stricter.
-    fn mirror(&mut self, grant: Grant, owed: u32, is_latest: bool) {
-        if is_latest && (self.rule.drains() || Any::remaining(self).0 < grant.left) {
+    /// Becomes what the store says that it is, less what the store has yet to be told of.
+    fn mirror(&mut self, grant: Grant, owed: u32, may_loosen: bool) {
+        if may_loosen && (self.rule.drains() || Any::remaining(self).0 < grant.left) {
             self.clear();
         }
         if self.rule.drains() {
@@ -61,7 +60,7 @@ impl Meter<'_> {
             let unseen = Any::remaining(self).0.saturating_sub(grant.left.saturating_sub(owed));
             Any::charge(self, unseen);
         }
-        if self.rule.locks_out() && (is_latest || !grant.locked_for.is_zero()) {
+        if self.rule.locks_out() && (may_loosen || !grant.locked_for.is_zero()) {
             self.head.extra = (self.head.seen + grant.locked_for).as_micros();
         }
     }
@@ -220,26 +219,27 @@ impl<L: Lists, S: Store> Engine<L, S> {
         }
     }
 
-    /// Takes the store's answer to the request of the lease with this id, in the trip with this number.
+    /// Takes the store's answer to the request of one lease, in the trip with this number.
     pub(crate) fn take_grant(
         &mut self,
-        (id, trip): (u64, u64),
+        (Sender { lease: id, known_debt }, trip): (Sender, u64),
         asked: (&Ask, Instant),
         grant: Grant,
         is_fresh: bool,
     ) {
         let cx = &mut self.context(self.latest, ResourceId::UNMATCHED);
         let (Some(leases), now) = (&mut cx.local.leases, cx.now) else { return };
-        let nodes = leases.nodes;
+        // In an outage, other workers may have spent from the table what the store has not heard of.
+        let (nodes, may_loosen) = (leases.nodes, !leases.is_down);
         let Some(lease) = leases.get(id) else { return };
-        let (Subject { limit, tag, .. }, is_latest) = (lease.subject, !lease.has_overlapped);
-        let owed = lease.owed(now).saturating_mul(nodes);
+        let Subject { limit, tag, .. } = lease.subject;
+        let owed = lease.owed_beyond(now, known_debt).saturating_mul(nodes);
         leases.receive(now, (id, trip), asked, grant, is_fresh);
         let limit = cx.plan.limit(LimitRef::new(limit));
         if let Some(limit) = limit.filter(|limit| is_fresh && limit.cluster.is_some()) {
             cx.update_table(limit, tag, |table, _| {
                 let place = table.place::<Any>(now, tag);
-                table.own_meter(place).into_iter().for_each(|mut it| it.mirror(grant, owed, is_latest));
+                table.own_meter(place).into_iter().for_each(|mut it| it.mirror(grant, owed, may_loosen));
                 Edit::write(())
             });
         }
