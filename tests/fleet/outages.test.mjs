@@ -139,12 +139,15 @@ describe("outages", { concurrency: 3 }, () => {
   test("Envoy reports an outage's spending though its listener was replaced meanwhile", async (context) => {
     const file = rulesOf({ api: { limits: [quota(10)] } });
     const { join, server, spent } = await startFleet(context, file);
-    const { ask, reconfigure } = await join(ENVOY);
+    const { ask, reconfigure, stat } = await join(ENVOY);
     const status = async () => (await ask()).status;
     await server.kill();
     assert.deepEqual(await oneByOne(6, status), { 200: 6 });
     await reconfigure({ resources: { other: {}, ...file.resources } });
     assert.deepEqual(await oneByOne(6, status), { 200: 4, 429: 2 });
+    // The old filter is deleted once it has drained.
+    const draining = (what) => stat(`listener_manager.total_${what}_draining`);
+    await becomes(async () => (await draining("filter_chains")) + (await draining("listeners")), 0);
     await server.start();
     await becomes(spent, 10);
     assert.deepEqual([await oneByOne(16, status), await spent()], [{ 429: 16 }, 10]);

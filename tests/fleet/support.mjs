@@ -154,7 +154,7 @@ export async function proxy(context, file, url, { workers = 2, connections = 16,
   const upstream = await serve(context, async (request, response) => {
     response.writeHead((await works[request.headers["x-work"]]?.()) ?? 200).end();
   });
-  const envoy = await startEnvoy(context, configured(file), { upstream, weir: url }, workers);
+  const envoy = await startEnvoy(context, configured(file), { upstream, weir: url }, workers, ["--drain-time-s", "1"]);
   const agent = new Agent({ keepAlive: true, maxSockets: connections });
   context.after(() => agent.destroy());
   const call = async ({ resource = "api", key, cost, work, signal } = {}) => {

@@ -42,7 +42,7 @@ export function listener(filters, manager = {}) {
 }
 
 /** `clusters` gives each cluster's URL. With the scheme `h2`, it is spoken to in HTTP/2. */
-export async function startEnvoy(context, first, clusters, concurrency = 4) {
+export async function startEnvoy(context, first, clusters, concurrency = 4, more = []) {
   const folder = mkdtempSync(join(tmpdir(), "weir-envoy-"));
   const [listeners, adminFile] = ["listeners.json", "admin"].map((name) => join(folder, name));
   const write = (resource) => {
@@ -65,7 +65,7 @@ export async function startEnvoy(context, first, clusters, concurrency = 4) {
     static_resources: { clusters: Object.entries(clusters).map(cluster) },
   };
   const flags = `--concurrency ${concurrency} --log-level warn --disable-hot-restart --admin-address-path`.split(" ");
-  const program = start(context, "envoy", ["--config-yaml", JSON.stringify(bootstrap), ...flags, adminFile]);
+  const program = start(context, "envoy", ["--config-yaml", JSON.stringify(bootstrap), ...more, ...flags, adminFile]);
   context.after(() => rmSync(folder, { recursive: true }));
 
   const admin = async (path) => (await fetch(`http://${readFileSync(adminFile, "utf8")}${path}`)).text();

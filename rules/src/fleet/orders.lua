@@ -1,6 +1,6 @@
 -- Adds orders to the fleet's log and reads it on, as `OrderLog` in `orders.rs` does in memory. Times are microseconds.
 -- KEYS: the orders by serial number, and the same by when they end. ARGV: an `OrdersRequest`. It returns an `OrdersAnswer`.
-local PAGE, MAX_ORDERS = 500, 200000
+local PAGE, MAX_BLOCKS = 500, 100000
 local by_serial, by_end, request, time = KEYS[1], KEYS[2], cjson.decode(ARGV[1]), redis.call('TIME')
 local now = time[1] * 1e6 + time[2]
 
@@ -21,7 +21,13 @@ if #request.add > 0 then
   serial = highest(by_serial)
   local ended = redis.call('ZRANGEBYSCORE', by_end, '-inf', now, 'LIMIT', 0, 2 * PAGE)
   if #ended > 0 then remove(unpack(ended)) end
-  if redis.call('ZCARD', by_end) >= MAX_ORDERS then return redis.error_reply('ERR too many resets and blocks are in force') end
+  local room = 2 * MAX_BLOCKS
+  for _, order in ipairs(request.add) do
+    if string.match(order[1], '^block ') then room = MAX_BLOCKS end
+  end
+  if redis.call('ZCARD', by_end) + #request.add > room then
+    return redis.error_reply('ERR too many resets and blocks are in force')
+  end
   for _, order in ipairs(request.add) do
     local kind, target = string.match(order[1], '^(%S+)( .*)')
     local blocked_until = (kind == 'reset' or kind == 'block') and end_of('block' .. target)

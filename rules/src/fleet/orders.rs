@@ -5,15 +5,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
-use weir_core::internal::Action;
+use weir_core::internal::{Action, MAX_BLOCKS};
 use weir_core::{Duration, Instant};
 
 use super::Target;
 use super::wire::{OrdersAnswer, OrdersRequest};
 
-/// The most orders in one request, or in one answer. These two are in `orders.lua` too.
+/// The most orders in one request, or in one answer. `orders.lua` has it too.
 pub const ORDERS_PAGE: usize = 500;
-const MAX_ORDERS: usize = 200_000;
 /// A node that is cut off for longer than this misses a reset, though not the end of a block.
 const RESET_LIFE: Duration = Duration::from_secs(60);
 const QUESTION_LIFE: Duration = Duration::from_secs(5);
@@ -93,7 +92,10 @@ impl OrderLog {
     /// Adds a request's orders, and reads on from where it says.
     pub fn answer(&mut self, now: Instant, request: &OrdersRequest) -> Result<OrdersAnswer, &'static str> {
         let now = now.as_micros();
-        if !request.add.is_empty() && self.serials.len() >= MAX_ORDERS {
+        // A log that is full of blocks still has room to end them.
+        let has_block = request.add.iter().any(|(text, _)| text.starts_with("block "));
+        let room = if has_block { MAX_BLOCKS } else { 2 * MAX_BLOCKS };
+        if !request.add.is_empty() && self.serials.len() + request.add.len() > room {
             return Err("too many resets and blocks are in force");
         }
         for (text, life) in &request.add {
