@@ -35,7 +35,7 @@ pub struct Fleet<P> {
     pub shared: Shared<P>,
     /// The clusters that lead to the server, and to the rules.
     clusters: [String; 2],
-    /// `None` with no server, or once it has retired.
+    /// `None` with no server.
     outage: Option<Outage>,
     timeout: Duration,
     /// For each of Envoy's calls, the client's id for it and whether it is for rules.
@@ -68,7 +68,11 @@ impl<P: Proxy> Fleet<P> {
         let rules_cluster = cluster(&section.rules_cluster, &rules).unwrap_or(server_cluster.clone());
         let timeout = section.timeout.unwrap_or(DEFAULT_TIMEOUT);
         let random = shared.proxy.random();
-        let outage = server.as_ref().map(|server| Outage::new(identify(0, server.url().as_bytes()), random));
+        // Configurations that reach the server in different ways can fare differently.
+        let outage = server.as_ref().map(|server| {
+            let way = [&server.url(), &server_cluster, server.authorization.as_deref().unwrap_or_default()];
+            Outage::new(way.iter().fold(0, |hash, part| identify(hash, part.as_bytes())), random)
+        });
         let client = Client::new(Settings {
             node,
             random,
@@ -183,7 +187,6 @@ impl<P: Proxy> Fleet<P> {
     /// Makes it ready to be carried on by another root context, which will not be given the answers to its calls.
     pub fn retire(&mut self, worker: Worker<'_, P>) {
         self.calls.clear();
-        self.outage = None;
         self.with_client(worker, |client, node| client.leave(node));
     }
 }
