@@ -124,8 +124,7 @@ pub mod internal {
     #[cfg(feature = "std")]
     pub use crate::fleet::{
         LEASE_SCRIPT, NODES_SCRIPT,
-        leases::Action,
-        message::{Ask, Grant, LANES, Trip},
+        message::{Action, Ask, Grant, LANES, Trip},
         store::{MemoryStore, RECEIPT_LIFE},
         trips::{MAX_ASKS, Trips},
         watchdog::Watchdog,

@@ -262,6 +262,20 @@ on_both_stores! {
         }
     }
 
+    fn a_demand_does_not_overtake_a_debt_unless_its_answer_is_slow(start) {
+        let mut fleet = Fleet::of(start, json!({ "rate": "100/d" }));
+        let mut caller = fleet.call(0, 0, Call::new());
+        let Node { running, trips, .. } = &mut fleet.nodes[0];
+        running.update(at(0), &mut caller.state.claim, Update::Settled(100));
+        assert_eq!(trips.poll(at(0), running).unwrap().1.asks[0].1.debt, 99);
+
+        let mut next = [fleet.call(0, 0, Call::new())];
+        assert_eq!((next[0].verdict(), fleet.trips), (None, 1));
+        assert!(fleet.nodes[0].trips.due() < at(32));
+        fleet.resume(0, 32, &mut next);
+        assert!(next[0].is_admitted());
+    }
+
     fn a_refund_does_not_reach_into_a_later_window(start) {
         for algorithm in ["fixed_window", "sliding_window"] {
             let mut fleet = Fleet::of(start, json!({ "algorithm": algorithm, "rate": "5/min" }));

@@ -15,7 +15,7 @@ pub const LANES: u64 = 16;
 pub struct Trip {
     /// It rises with each of a node's trips. Its remainder by [`LANES`] is the trip's lane.
     pub number: u64,
-    /// The [name](store_key) of each allowance, and what is asked of it.
+    /// The name in the store of each allowance, and what is asked of it.
     pub asks: Vec<(String, Ask)>,
 }
 
@@ -122,6 +122,35 @@ impl Ask {
     /// Drops all but what the node owes or is owed, since nobody waits for the rest any longer.
     pub(super) const fn only_accounts(self) -> Self {
         Self { resets: false, block_for: Duration::ZERO, refused: 0, least: 0, most: 0, ..self }
+    }
+}
+
+/// What an operator can do to a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Read what is left.
+    Read,
+    /// Forget what is spent, and lift any block.
+    Reset,
+    /// Refuse it for this long.
+    Block(Duration),
+}
+
+impl Action {
+    /// A block for a time such as `15min`.
+    pub fn block(time: &str) -> Result<Self, ConfigError> {
+        let time: Duration = time.parse()?;
+        require!(time.is_setting(), "for", "a block lasts from 1us to 3000d");
+        Ok(Self::Block(time))
+    }
+
+    /// Adds this to a request.
+    pub const fn add_to(self, ask: &mut Ask) {
+        match self {
+            Self::Read => {}
+            Self::Reset => (ask.resets, ask.block_for) = (true, Duration::ZERO),
+            Self::Block(time) => ask.block_for = time,
+        }
     }
 }
 

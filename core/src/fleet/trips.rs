@@ -44,6 +44,7 @@ pub struct Trips {
     last_sent: Instant,
     /// Since when requests have been gathering.
     gathering_since: Option<Instant>,
+    held_back_since: Option<Instant>,
     /// Set while the store is down: when to try it again.
     retry_at: Option<Instant>,
     is_peer_down: bool,
@@ -59,6 +60,7 @@ impl Trips {
             attempts: 0,
             last_sent: Instant::ZERO,
             gathering_since: None,
+            held_back_since: None,
             retry_at: None,
             is_peer_down: false,
         }
@@ -93,13 +95,14 @@ impl Trips {
     /// When [`poll`](Self::poll) or [`expire`](Self::expire) next has something to do, unless more is asked before then.
     pub fn due(&self) -> Instant {
         let watched = self.under_way().map(|(_, watchdog)| watchdog.due()).min();
-        match (self.retry_at, watched) {
-            (Some(retry_at), None) => retry_at,
-            (None, Some(due)) if self.gathering_since.is_some() && self.lanes.iter().any(Option::is_none) => {
-                due.min(self.last_sent + self.part_of_timeout(1))
-            }
-            _ => watched.unwrap_or(Instant::MAX),
+        if let Some(retry_at) = self.retry_at {
+            return watched.unwrap_or(retry_at);
         }
+        let has_free_lane = self.lanes.iter().any(Option::is_none);
+        let gathering = self.gathering_since.filter(|_| has_free_lane).map(|_| self.last_sent);
+        let waiting =
+            gathering.into_iter().chain(self.held_back_since).map(|since| since + self.part_of_timeout(1));
+        waiting.chain(watched).min().unwrap_or(Instant::MAX)
     }
 
     /// The next trip to send, with the number by which to [`receive`](Self::receive) its answer.
@@ -111,6 +114,10 @@ impl Trips {
         let (leases, engine_now) = engine.leases()?;
         leases.sweep(engine_now);
         leases.wants_poll = false;
+        let patience = self.part_of_timeout(1);
+        leases.stop_holding_back(&|since| now >= since + patience);
+        self.gathering_since = self.gathering_since.into_iter().chain(leases.waiting_since.take()).min();
+        self.held_back_since = leases.held_back_since();
         let (ready, under_way) = (leases.ready(), self.under_way().count());
         let mut timeout = self.timeout;
         if let Some(retry_at) = self.retry_at {
@@ -123,7 +130,7 @@ impl Trips {
         } else {
             let since = *self.gathering_since.get_or_insert(now);
             let most = if ready >= MAX_ASKS { FULL_TRIPS } else { EAGER_TRIPS };
-            if under_way >= most && now < self.last_sent + self.part_of_timeout(1) {
+            if under_way >= most && now < self.last_sent + patience {
                 return None;
             }
             // The time spent gathering counts, but a backlog of the node's own is not held against the store.
@@ -140,11 +147,13 @@ impl Trips {
             let (mut trip, mut senders) =
                 (Trip { number, asks: Vec::with_capacity(size) }, Vec::with_capacity(size));
             while senders.len() < size
-                && let Some((sender, name, ask)) = leases.next_ask(engine_now, number)
+                && let Some((sender, name, ask)) =
+                    leases.next_ask(engine_now, number, self.gathering_since.unwrap_or(now))
             {
                 senders.push(sender);
                 trip.asks.push((name, ask));
             }
+            self.held_back_since = leases.held_back_since();
             if leases.ready() == 0 {
                 self.gathering_since = None;
             }
