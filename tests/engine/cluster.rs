@@ -1,6 +1,8 @@
 //! Cluster limits, with nodes whose trips the store answers at once. `tests/simulation` adds the network.
 
-use weir_core::internal::{Admission, Ask, CallState, Grant, HeapWaitList, MemoryStore, Progress, Trips};
+use weir_core::internal::{
+    Admission, Ask, CallState, Grant, HeapWaitList, MemoryStore, Progress, Trips, WaitList,
+};
 
 use super::*;
 
@@ -62,6 +64,7 @@ impl<S: Store> Fleet<S> {
     fn exchange(&mut self, node: usize, millis: u64) {
         let (Node { running, trips, waiters, name }, now) = (&mut self.nodes[node], at(millis));
         running.advance(now);
+        assert!(running.take_resolved(waiters).is_none());
         while let Some((attempt, trip)) = trips.poll(now, running) {
             self.trips += 1;
             if self.is_down {
@@ -87,18 +90,20 @@ impl<S: Store> Fleet<S> {
         }
     }
 
-    /// Polls the callers, and then moves them on for as long as the store, or one another, wakes them.
     fn resume(&mut self, node: usize, millis: u64, callers: &mut [Caller]) {
         callers.iter_mut().enumerate().for_each(|caller| self.poll(node, millis, caller));
+        self.wake(node, millis, callers);
+    }
+
+    /// Moves the callers on for as long as the store, or one another, wakes them.
+    fn wake(&mut self, node: usize, millis: u64, callers: &mut [Caller]) {
         loop {
-            self.exchange(node, millis);
-            let woken: Vec<_> = std::iter::from_fn(|| self.nodes[node].waiters.poll_woken()).collect();
-            if woken.is_empty() {
-                return;
+            while let Some(number) = self.nodes[node].waiters.poll_woken() {
+                self.poll(node, millis, (number as usize, &mut callers[number as usize]));
             }
-            woken
-                .into_iter()
-                .for_each(|number| self.poll(node, millis, (number as usize, &mut callers[number as usize])));
+            self.exchange(node, millis);
+            let Some(number) = self.nodes[node].waiters.poll_woken() else { return };
+            self.poll(node, millis, (number as usize, &mut callers[number as usize]));
         }
     }
 
@@ -324,6 +329,53 @@ on_both_stores! {
         }
         assert_eq!((starts, callers[2].is_admitted()), (vec![0, 1_000, 3_000], true));
         assert_eq!(callers[3].verdict(), Some(Err(Reason::RateLimited)));
+    }
+
+    fn a_waiter_gets_what_another_node_gives_back(start) {
+        let mut fleet = Fleet::of(start, json!({ "rate": "1/h", "max_wait": "2h" }));
+        let (holder, mut waiter) = (fleet.call(0, 0, Call::new()), [fleet.call(1, 0, Call::new())]);
+        fleet.settle(0, 10, holder, 0);
+        let woken_at = (0..2_000).step_by(250).find(|millis| {
+            fleet.exchange(1, *millis);
+            fleet.nodes[1].waiters.poll_woken().is_some()
+        });
+        assert_eq!(woken_at, Some(1_000));
+        fleet.resume(1, 1_000, &mut waiter);
+        assert!(waiter[0].is_admitted());
+    }
+
+    fn a_queue_fills_all_its_free_slots_in_one_trip_and_in_order(start) {
+        let bulkhead = json!({ "max_concurrent": 20, "queue": 100, "max_wait": "1min" });
+        let mut fleet = Fleet::new(start, json!({ "limits": [{ "rate": "1000/d" }], "bulkhead": bulkhead }));
+        let mut callers = fleet.at_once(0, 0, &[Call::new(); 100]);
+        for ended in [20, 40, 60] {
+            let (Node { running, waiters, .. }, trips) = (&mut fleet.nodes[0], fleet.trips);
+            for caller in &mut callers[ended - 20..ended] {
+                running.update(at(0), &mut caller.state.claim, Update::Released);
+            }
+            waiters.wake_firsts();
+            fleet.wake(0, 0, &mut callers);
+            assert_eq!((count_admitted(&callers[..ended + 20]), count_admitted(&callers)), (ended + 20, ended + 20));
+            assert_eq!((fleet.trips - trips, fleet.spent(0)), (1, ended as u32 + 20));
+        }
+    }
+
+    fn a_slot_is_kept_for_a_waiter_that_asks_the_store_until_it_leaves(start) {
+        let bulkhead = json!({ "max_concurrent": 1, "queue": 5, "max_wait": "1min" });
+        let mut fleet = Fleet::new(start, json!({ "limits": [{ "rate": "1000/d" }], "bulkhead": bulkhead }));
+        let mut callers = fleet.at_once(0, 0, &[Call::new(); 3]);
+        fleet.nodes[0].running.update(at(0), &mut callers[0].state.claim, Update::Released);
+        (1..3).for_each(|number| fleet.poll(0, 0, (number, &mut callers[number])));
+        assert!(matches!(callers[2].progress, Progress::Wait(until) if until == at(60_000)));
+
+        let (Node { running, waiters, .. }, Caller { call, state, admission, .. }) = (&mut fleet.nodes[0], &mut callers[1]);
+        while waiters.poll_woken().is_some() {}
+        let mut engine = running.for_call(state);
+        admission.cancel(&mut Waiting::new(&mut engine, waiters, Some(1)), at(0), call);
+        engine.follow_up(at(0), call, 1);
+        drop(engine);
+        fleet.wake(0, 0, &mut callers);
+        assert_eq!((callers[2].is_admitted(), fleet.spent(0)), (true, 2));
     }
 
     fn without_the_store_a_node_shares_out_what_was_left_and_then_pays(start) {

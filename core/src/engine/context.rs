@@ -27,6 +27,8 @@ pub(super) struct Local<L: Lists> {
     pub leases: Option<std::boxed::Box<crate::fleet::leases::Leases>>,
     /// The [demands](super::for_call::CallState) of the call that is being decided.
     pub demands: u64,
+    /// How many free slots that call must leave for those ahead of it, whose leases are being fetched.
+    pub promised_slots: u32,
 }
 
 impl<L: Lists> Default for Local<L> {
@@ -39,6 +41,7 @@ impl<L: Lists> Default for Local<L> {
             #[cfg(feature = "std")]
             leases: None,
             demands: 0,
+            promised_slots: 0,
         }
     }
 }

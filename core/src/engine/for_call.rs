@@ -53,7 +53,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
 impl<L: Lists, S> Drop for ForCall<'_, L, S> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.inner.local.demands = 0;
+        (self.inner.local.demands, self.inner.local.promised_slots) = (0, 0);
     }
 }
 

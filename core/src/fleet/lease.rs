@@ -210,6 +210,15 @@ impl Lease {
         now < self.heard.believed_until && self.refunds.is_empty()
     }
 
+    /// Whether it has stopped believing a refusal since this was last asked.
+    pub fn take_lapse(&mut self, now: Instant) -> bool {
+        let has_lapsed = self.heard.believed_until != Instant::ZERO && self.heard.believed_until <= now;
+        if has_lapsed {
+            self.heard.believed_until = Instant::ZERO;
+        }
+        has_lapsed
+    }
+
     pub fn forget_refusal(&mut self) {
         self.heard = Heard::default();
     }

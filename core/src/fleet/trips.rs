@@ -112,7 +112,6 @@ impl Trips {
         engine: &mut Engine<L, S>,
     ) -> Option<(u64, &Trip)> {
         let (leases, engine_now) = engine.leases()?;
-        leases.sweep(engine_now);
         leases.wants_poll = false;
         let patience = self.part_of_timeout(1);
         leases.stop_holding_back(&|since| now >= since + patience);

@@ -87,6 +87,8 @@ impl<C: Copy> Admission<C> {
         let mut max_wait =
             if self.give_up_at == Instant::MAX { Duration::MAX } else { self.give_up_at - now };
         if self.places.current.is_some() {
+            #[cfg(feature = "std")]
+            self.places.stand_aside(guard.list, false);
             self.places.keep_until(guard.list, Instant::MAX);
             if now >= self.starts_at {
                 guard.list.root().note_lateness(now - self.starts_at);
@@ -112,7 +114,11 @@ impl<C: Copy> Admission<C> {
             match answer {
                 Answer::Admitted(ticket) => break Ok(ticket),
                 Answer::Refused(refusal) => break Err(refusal),
-                Answer::Pending => return self.sleep(guard, now, None),
+                Answer::Pending => {
+                    #[cfg(feature = "std")]
+                    self.places.stand_aside(guard.list, true);
+                    return self.sleep(guard, now, None);
+                }
                 Answer::Wait(obstacle, next_expiry) => match self.places.move_to(guard, now, call, &obstacle)
                 {
                     Ok(()) => return self.sleep(guard, now, Some((&obstacle, next_expiry))),
@@ -328,6 +334,9 @@ impl<C: Copy> Admission<C> {
         now: Instant,
         call: &Call<'_>,
     ) {
+        // Leaving from the queue itself wakes whoever can now have its slot.
+        #[cfg(feature = "std")]
+        self.places.stand_aside(guard.list, false);
         self.places.leave(guard, now, call);
         if let Stage::Delayed(mut ticket) = core::mem::replace(&mut self.stage, Stage::Over) {
             guard.withdraw(now, &mut ticket);

@@ -292,6 +292,13 @@ impl Waiters<'_> {
         Forecast { queue: Some(obstacle), ..forecast }
     }
 
+    /// How many of a queue's free slots are promised to calls that come before this one.
+    #[cfg(feature = "std")]
+    pub(crate) fn promised_slots(&mut self, queue: Line) -> u32 {
+        let rank = self.places.rank.unwrap_or(Rank::last_of(self.priority));
+        self.lines.position(self.now, queue.aside(), rank, false).ahead.calls
+    }
+
     /// The obstacle of a refusal that is waited out. It ends at `end`, if the call has met it itself.
     pub(super) fn refusal(
         &mut self,

@@ -37,6 +37,12 @@ impl Line {
     pub(crate) fn for_key(self, tag: Tag) -> Self {
         Self(self.0 ^ bytemuck::must_cast::<_, u64>(tag) >> 2)
     }
+
+    /// Where a queue's waiters stand while their leases are fetched. Each has been promised a slot.
+    #[cfg(feature = "std")]
+    const fn aside(self) -> Self {
+        Self(self.0 ^ 1 << 63)
+    }
 }
 
 /// A guard together with its wait list. A call that ends through it wakes whoever waits for what the call held.

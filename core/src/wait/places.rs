@@ -51,6 +51,20 @@ impl Places {
         }
     }
 
+    /// Steps out of a queue, or back into it, and keeps its rank. Otherwise a queue would pass only one call for each
+    /// trip to the fleet's store, however many slots were free.
+    #[cfg(feature = "std")]
+    pub fn stand_aside<W: WaitList + ?Sized>(&self, list: &mut W, is_aside: bool) {
+        let Some(Place { line, scope: Scope::Queue, entry: Some(id), .. }) = self.current else { return };
+        let line = if is_aside { line.aside() } else { line };
+        if list.entry(id).is_some_and(|entry| entry.line != line) {
+            list.unlink(id);
+            list.entry(id).into_iter().for_each(|entry| entry.line = line);
+            list::link(list, id);
+            list::publish(list, line, u32::MAX);
+        }
+    }
+
     /// Reminds the other workers of the lines that it is in.
     pub fn publish<W: WaitList + ?Sized>(&self, list: &mut W) {
         for place in self.iter() {

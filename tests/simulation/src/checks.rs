@@ -6,7 +6,7 @@ use weir_core::internal::{Ask, LimitRule};
 use weir_core::{Duration, Instant, Rate, Reason};
 
 use crate::node::Record;
-use crate::scenario::{Algorithm, DAY, MILLI, SLIDING_BUCKETS, Scenario};
+use crate::scenario::{Algorithm, DAY, MILLI, QUEUE, SLIDING_BUCKETS, Scenario};
 use crate::server::Posting;
 use crate::world::World;
 
@@ -214,6 +214,8 @@ fn no_call_waits_past_its_timeout(world: &World) -> Result<(), String> {
     // Waiting in line goes by the node's own clock, which stands still after a step back.
     let longest =
         if max_wait == 0 { timeout } else { max_wait + 2 * timeout + u64::from(clock_steps) * 2_000 * MILLI };
+    // A waiter that is never woken would stay in a queue for an hour.
+    let longest = if world.scenario.has_queue() { (QUEUE + 1) * (longest + 2_000 * MILLI) } else { longest };
     for (number, call) in world.calls.iter().enumerate().filter(|(_, call)| !call.was_disturbed) {
         let waited = call.decided.map(|decided| decided - call.arrived);
         let is_in_time = waited.map_or(world.runs[call.run].has_crashed, |waited| waited <= longest + MILLI);

@@ -10,6 +10,7 @@ pub const DAY: u64 = 86_400 * SECOND;
 /// Noon, so that no run crosses the end of a day.
 pub const START: u64 = 20_000 * DAY + DAY / 2;
 pub const SLIDING_BUCKETS: u64 = 10;
+pub const QUEUE: u64 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Algorithm {
@@ -114,6 +115,11 @@ impl Scenario {
         }
     }
 
+    /// Whether calls wait for the bulkhead, which they then do for as long as it takes.
+    pub fn has_queue(&self) -> bool {
+        self.beside == Some("bulkhead") && self.keys > 1
+    }
+
     pub fn rules(&self, rules: Rules) -> RuleFile {
         let names = ["token_bucket", "fixed_window", "sliding_window"];
         let mut shared = json!({
@@ -142,6 +148,9 @@ impl Scenario {
         match self.beside {
             Some("limit") => limits.push(json!({ "rate": "20/s", "counts": "calls" })),
             Some("cluster") => limits.push(json!({ "rate": "100/s", "counts": "calls", "cluster": true })),
+            Some(_) if self.has_queue() => {
+                api["bulkhead"] = json!({ "max_concurrent": 3, "queue": QUEUE, "max_wait": "1h" })
+            }
             Some(_) => api["bulkhead"] = json!({ "max_concurrent": 3 }),
             None => {}
         }

@@ -203,12 +203,14 @@ impl<L: Lists, S: Store> Engine<L, S> {
     }
 
     /// Wakes the calls that need wait for the store no longer. Returns the next part of an operation that is over, with
-    /// the key's usage if the store answered.
+    /// the key's usage if the store answered. It also ages the leases, so call it before the trips are polled.
     #[doc(hidden)]
     pub fn take_resolved(&mut self, list: &mut dyn WaitList) -> Option<(u64, Option<Usage>)> {
+        self.local.leases.as_mut()?.sweep(self.latest);
         loop {
             match self.local.leases.as_mut()?.resolved.pop_front()? {
                 Resolved::Wake(waiter) => list.wake(waiter),
+                Resolved::WakeFirst(line) => list.wake_first(line),
                 Resolved::Operation(operation, usage) => return Some((operation, usage)),
                 Resolved::WouldRefuse(resource, reason) => {
                     if let Some(counts) = self.context(self.latest, resource).counts {

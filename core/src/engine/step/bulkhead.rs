@@ -46,8 +46,11 @@ impl BulkheadStep {
             return Ok(Duration::ZERO);
         };
         let usable = cx.findings.concurrency_limit.unwrap_or(u32::MAX);
-        let demand =
-            |rule: &LimitRule| Demand { keep: rule.limit.saturating_sub(usable), ..Demand::of(call, rule) };
+        let promised = cx.local.promised_slots;
+        let demand = |rule: &LimitRule| Demand {
+            keep: rule.limit.saturating_sub(usable).saturating_add(promised),
+            ..Demand::of(call, rule)
+        };
         let drawn = allowance.draw(cx, demand, slot.is_some(), false);
         if let Some((slot, (charge, made_in))) = slot.zip(drawn.charge) {
             *slot = Slot { charge, made_in, is_held: true };
@@ -102,7 +105,12 @@ impl<L: Lists> Protocol<L> for BulkheadStep {
         if self.queue > 0
             && let Some(slots) = cx.plan.limit(self.slots)
         {
-            let queue = waiters.queue(Line(cx.resource.id()), self.queue.into(), self.max_wait);
+            let line = Line(cx.resource.id());
+            #[cfg(feature = "std")]
+            if cx.local.leases.is_some() {
+                cx.local.promised_slots = waiters.promised_slots(line);
+            }
+            let queue = waiters.queue(line, self.queue.into(), self.max_wait);
             *forecast = forecast.and(queue).and(waiters.slots(&slots.rule));
         }
     }

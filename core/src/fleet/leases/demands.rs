@@ -3,6 +3,7 @@
 
 use super::{Entry, Leases};
 use crate::fleet::message::{Action, Grant};
+use crate::wait::Line;
 use crate::{Instant, Reason, ResourceId, Usage};
 
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +45,7 @@ pub(crate) struct Demand {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Resolved {
     Wake(u64),
+    WakeFirst(Line),
     WouldRefuse(ResourceId, Reason),
     /// `None` if the store did not answer.
     Operation(u64, Option<Usage>),

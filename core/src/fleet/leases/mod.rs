@@ -149,13 +149,17 @@ impl Leases {
         self.watched.front().map_or(Instant::MAX, |(due, _)| *due)
     }
 
-    /// Gives back the tokens that have expired, and drops the leases that are no longer needed.
+    /// Gives back the tokens that have expired, and drops the leases that are no longer needed. A call that waits on a
+    /// refusal that is no longer believed asks again, since another node may have given tokens back.
     pub fn sweep(&mut self, now: Instant) {
         while self.next_sweep() <= now
             && let Some((_, id)) = self.watched.pop_front()
         {
             if let Some(entry) = self.entries.get_mut(&id) {
                 entry.is_watched = false;
+                if entry.lease.take_lapse(now) {
+                    self.resolved.push_back(Resolved::WakeFirst(Line(id)));
+                }
             }
             self.review(now, id);
         }
