@@ -195,6 +195,7 @@ describe("a key's usage, resets and blocks", { concurrency: 4 }, () => {
       await operator.reset(key("2001:db8:0:5::5"));
       await becomes(() => reasons("2001:db8:0:4::4", "eve"), [null, null]);
     };
+    await assert.rejects(routes(server, "pair").block("eve", "1h"), /422 .*key: .* 2 parts, so give a list/);
     await Promise.all([
       ...["pair", "localAddress"].map((resource) => story(resource, routes(server, resource))),
       ...["localPair", "address"].map((resource) => story(resource, rules.guard(resource))),

@@ -50,7 +50,12 @@ impl KeyRequest {
     pub fn targets(&self, version: &Version, action: Action) -> Result<Vec<Target>> {
         ensure!(self.time.is_none() || matches!(action, Action::Block(_)), "for: only a block has this");
         let parts = match &self.key {
-            Some(Key::Whole(key)) => std::slice::from_ref(key),
+            Some(Key::Whole(key)) => {
+                // No request could bring it, so a block would seem to work and stop nobody.
+                let parts = version.rules.fewest_key_parts(version.plan(), &self.resource).unwrap_or(1);
+                ensure!(parts == 1, "key: this resource's key has {parts} parts, so give a list of them");
+                std::slice::from_ref(key)
+            }
             Some(Key::Parts(parts)) if parts.is_empty() => return Err(anyhow!("key: the list is empty")),
             Some(Key::Parts(parts)) => parts,
             None => &[],

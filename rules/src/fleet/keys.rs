@@ -1,9 +1,9 @@
 //! Finding the allowances that an operator means by a resource and a key.
 
-use weir_core::internal::{Action, MAX_BLOCKS, Plan, Store};
+use weir_core::internal::{Action, Limit, MAX_BLOCKS, Plan, Store};
 use weir_core::{Engine, Instant, Key, Usage};
 
-use crate::{Heap, KeyPart, RuleFile, quoted, suggestion};
+use crate::{Heap, KeyPart, KeySource, RuleFile, quoted, suggestion};
 
 /// An order carries its key to every node, so there is a bound on that.
 pub(super) const MAX_KEY_BYTES: usize = 2_048;
@@ -51,6 +51,18 @@ pub fn act_locally<S: Store>(
 }
 
 impl RuleFile {
+    fn key_source_of(&self, limit: &Limit<Heap>) -> Option<&KeySource> {
+        let mut sources = self.key_sources.iter();
+        sources.find(|(name, _)| limit.key.is_some_and(|key| key.0 == *name)).map(|(_, source)| source)
+    }
+
+    /// How many parts the simplest of a resource's keys has.
+    #[doc(hidden)]
+    pub fn fewest_key_parts(&self, plan: &Plan<Heap>, resource: &str) -> Option<usize> {
+        let limits = plan.limits_of(plan.resource_named(resource)?);
+        limits.filter_map(|limit| Some(self.key_source_of(limit)?.parts().len())).min()
+    }
+
     /// What a key means under each of a resource's limits that can have it. `parts` is one text, or those of a key that is
     /// a list, or nothing for the limits that have no key. `plan` is these rules'.
     #[doc(hidden)]
@@ -69,23 +81,21 @@ impl RuleFile {
         }
         let mut targets = Vec::new();
         for limit in plan.limits_of(id) {
-            let source =
-                self.key_sources.iter().find(|(name, _)| limit.key.is_some_and(|key| key.0 == *name));
+            let source = self.key_source_of(limit);
             // A call that is made in code brings its key as it is, and a request has it worked out.
             let as_given = match (source, parts) {
                 (None, []) => Some(Vec::new()),
                 (Some(_), [key]) => Some(key.as_bytes().into()),
                 _ => None,
             };
-            let of_request =
-                source.filter(|(_, source)| source.parts().len() == parts.len()).and_then(|(_, source)| {
-                    let mut texts = parts.iter().map(String::as_bytes);
-                    source.join(&mut |part| {
-                        let text = texts.next()?;
-                        let client = crate::http::address(text).filter(|_| *part == KeyPart::Ip);
-                        Some(client.map_or(text.into(), |client| self.client_key(client)))
-                    })
-                });
+            let of_request = source.filter(|source| source.parts().len() == parts.len()).and_then(|source| {
+                let mut texts = parts.iter().map(String::as_bytes);
+                source.join(&mut |part| {
+                    let text = texts.next()?;
+                    let client = crate::http::address(text).filter(|_| *part == KeyPart::Ip);
+                    Some(client.map_or(text.into(), |client| self.client_key(client)))
+                })
+            });
             let of_request = of_request.map(|(key, _)| key).filter(|key| as_given.as_ref() != Some(key));
             targets
                 .extend(as_given.into_iter().chain(of_request).map(|key| Target { limit: limit.id(), key }));

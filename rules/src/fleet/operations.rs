@@ -15,7 +15,8 @@ use crate::Heap;
 struct Operation {
     /// How many answers are still to come, from the store's allowances and from its log.
     parts: usize,
-    result: Result<Option<Usage>, String>,
+    usage: Option<Usage>,
+    has_failed: bool,
 }
 
 /// An order as it reached this node.
@@ -69,20 +70,19 @@ impl Operations {
                 self.unsent.push_back((number, Order::of(action, 0, target)));
             }
         }
-        self.under_way.push_back(Operation { parts, result: Ok(usage) });
+        self.under_way.push_back(Operation { parts, usage, has_failed: false });
         number
     }
 
-    /// Ends one part of an operation. Returns the operation's result, if that was the last.
+    /// Ends one part of an operation. Returns the operation's result, if that was the last, or the first to fail.
     pub fn end_part(&mut self, number: u64, result: Result<Option<Usage>, &str>) -> Option<Output> {
         let operation = self.under_way.get_mut(number.checked_sub(self.first)? as usize)?;
-        match (&mut operation.result, result) {
-            (Ok(so_far), Ok(usage)) => *so_far = tightest(*so_far, usage),
-            (Ok(_), Err(problem)) => operation.result = Err(problem.into()),
-            (Err(_), _) => {}
-        }
         operation.parts -= 1;
-        let done = (operation.parts == 0).then(|| Output::Done(number, operation.result.clone()));
+        operation.usage = tightest(operation.usage, result.unwrap_or_default());
+        let is_done = !operation.has_failed && (operation.parts == 0 || result.is_err());
+        operation.has_failed |= result.is_err();
+        let done =
+            is_done.then(|| Output::Done(number, result.map(|_| operation.usage).map_err(String::from)));
         while self.under_way.front().is_some_and(|operation| operation.parts == 0) {
             self.under_way.pop_front();
             self.first += 1;

@@ -111,8 +111,8 @@ impl Native {
         self.engine.wants_poll()
     }
 
-    /// Returns JSON: the tasks; the microseconds until the next timer, if one is wanted; and whether that should keep the
-    /// program running.
+    /// Returns JSON: the tasks; the microseconds until the next timer, if one is wanted; whether that should keep the
+    /// program running; and whether the store has yet to hear of something.
     pub fn poll_fleet(&mut self) -> String {
         let mut json = String::new();
         self.with_client(&mut |client, node| {
@@ -120,7 +120,8 @@ impl Native {
             let Some(engine) = node.engine.as_deref() else { return };
             let delay = Some(client.delay(node.now, Some(engine))).filter(|delay| *delay != Duration::MAX);
             let tasks: Vec<_> = outputs.iter().map(Task::of).collect();
-            let all = (tasks, delay.map(Duration::as_micros), client.is_busy(engine));
+            let (is_busy, owes) = (client.is_busy(node.now, engine), client.has_open_accounts(engine));
+            let all = (tasks, delay.map(Duration::as_micros), is_busy, owes);
             json = serde_json::to_string(&all).unwrap_or_default();
         });
         json

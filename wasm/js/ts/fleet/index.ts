@@ -36,6 +36,8 @@ interface Task {
   done?: [operation: number, usage: Figures | null, problem: string | null];
 }
 
+type Polled = [tasks: Task[], micros: number | null, isBusy: boolean, owes: boolean];
+
 const TEXTS = ["prefix", "server", "token", "name"] as const;
 
 /** A node's link to the others. Give it to `loadRules` or `guard`, once. */
@@ -48,7 +50,7 @@ export class Fleet {
   readonly #requests = new Map<number, AbortController>();
   readonly #operations = new Map<number, (usage: Figures | null, problem: string | null) => void>();
   /** What waits for the accounts to be settled. */
-  #leaving: (() => void)[] = [];
+  #leaving: ((isSettled: boolean) => void)[] = [];
   #becomeReady = (): void => {};
   #rules: Rules | undefined;
   /** The text of the rules that were last polled. */
@@ -77,14 +79,15 @@ export class Fleet {
   }
 
   /**
-   * Stops polling and reporting. Leases are still fetched. It resolves once the store has had every refund, debt and
-   * unspent token, or has failed to answer; wait for that before closing the Redis client or calling `process.exit`.
+   * Stops polling and reporting. Leases are still fetched. It resolves to `true` once the store has had every refund,
+   * debt and unspent token, or to `false` if the store is still down after five seconds. Wait for that before closing
+   * the Redis client or calling `process.exit`.
    */
-  leave(): Promise<void> {
+  leave(): Promise<boolean> {
     return new Promise((resolve) => {
       this.#leaving.push(resolve);
       if (this.#rules) this.#tell((native) => native.leave());
-      else resolve();
+      else resolve(true);
     });
   }
 
@@ -141,10 +144,10 @@ export class Fleet {
     const now = performance.now();
     engine.native.set_times(engine.clock.now(), now);
     const result = action(engine.native);
-    const [tasks, micros, isBusy] = JSON.parse(engine.native.poll_fleet()) as [Task[], number | null, boolean];
+    const [tasks, micros, isBusy, owes] = JSON.parse(engine.native.poll_fleet()) as Polled;
     this.#timer.set(now, (micros ?? Infinity) / 1000, isBusy);
     for (const task of tasks) this.#perform(task);
-    if (!isBusy && this.#leaving.length > 0) for (const resolve of this.#leaving.splice(0)) resolve();
+    if (!isBusy && this.#leaving.length > 0) for (const resolve of this.#leaving.splice(0)) resolve(!owes);
     engine.takeEvents();
     return result;
   }

@@ -27,6 +27,8 @@ export type RedisClient = IoRedis | NodeRedis;
 /** @internal */
 export class Redis {
   readonly #client: RedisClient;
+  /** A script's first run brings its source, or a distant store would need two trips within one timeout. */
+  readonly #sent = new Set<Command[0]>();
   readonly isCluster: boolean;
   /** What ioredis puts before every key by itself. */
   readonly keyPrefix: string;
@@ -48,12 +50,15 @@ export class Redis {
 
   #runOne([script, keys, rest]: Command): Promise<unknown> {
     const [client, { source, sha }, options] = [this.#client, SCRIPTS[script], { keys, arguments: rest }];
+    // Passing the keys routes the source to the cluster node that lacks it.
+    const withSource = (): Promise<unknown> =>
+      "evalSha" in client ? client.eval(source, options) : client.eval(source, keys.length, ...keys, ...rest);
+    if (!this.#sent.has(script)) {
+      this.#sent.add(script);
+      return withSource();
+    }
     const sent =
       "evalSha" in client ? client.evalSha(sha, options) : client.evalsha(sha, keys.length, ...keys, ...rest);
-    return sent.catch((error) => {
-      // Passing the keys routes the source to the cluster node that lacks it.
-      if (!`${error}`.includes("NOSCRIPT")) throw error;
-      return "evalSha" in client ? client.eval(source, options) : client.eval(source, keys.length, ...keys, ...rest);
-    });
+    return sent.catch((error) => (`${error}`.includes("NOSCRIPT") ? withSource() : Promise.reject(error)));
   }
 }
