@@ -68,5 +68,9 @@ seeds! {
     a_call_is_woken_when_new_rules_move_its_limits: [2_611],
     each_outage_has_a_share_of_its_own: [384, 576, 604, 664, 1_285],
     a_limit_that_comes_back_in_an_outage_has_one_more_share: [1_690, 4_859, 6_528, 13_019],
+    a_demand_that_new_rules_have_moved_draws_on_its_own_limit: [
+        12_882, 16_424, 18_194, 19_085, 19_554, 23_562, 25_462, 36_132, 40_520, 42_742, 46_291, 56_556, 58_358, 60_734,
+        61_578, 64_172, 64_186, 64_392, 71_911, 76_230, 76_637, 77_927, 80_043, 82_811, 84_123, 85_500, 97_401, 99_869,
+    ],
     a_refund_makes_room_in_a_share: [28_108],
 }

@@ -35,7 +35,7 @@ impl Progress {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
-    lease: u64,
+    pub lease: u64,
     pub cost: u32,
     pub owner: Owner,
     pub progress: Progress,
@@ -117,8 +117,10 @@ impl Leases {
         if stage == Progress::Sent(batch.0) {
             *batch = (0, 0);
         }
-        waiting.retain(|id| {
-            let Some(demand) = self.demands.get_mut(id) else { return false };
+        waiting.retain(|waiting| {
+            let Some(demand) = self.demands.get_mut(waiting).filter(|it| it.lease == id) else {
+                return false;
+            };
             if demand.progress != stage {
                 return true;
             }
@@ -149,7 +151,7 @@ impl Leases {
                 }
             };
             if is_over {
-                self.demands.remove(id);
+                self.demands.remove(waiting);
                 *users -= 1;
             }
             false

@@ -41,7 +41,7 @@ type ById<T> = HashMap<u64, T, BuildHasherDefault<IdHasher>>;
 #[derive(Debug)]
 struct Entry {
     lease: Lease,
-    /// The demands that are queued or sent, in order. Some may have been withdrawn.
+    /// The demands that are queued or sent, in order. Some may have been withdrawn, or moved to another lease by new rules.
     waiting: Vec<u64>,
     has_queued: bool,
     /// A trip under way that asks for spare tokens, and how many of those no demand is waiting for.

@@ -62,10 +62,8 @@ impl Leases {
             let (mut wanted, mut actions) = (None, Ask::new(entry.lease.subject.rule));
             let mut is_needed = entry.lease.has_news(now);
             for waiting in &entry.waiting {
-                let Some(demand) = self.demands.get_mut(waiting).filter(|it| it.progress == Progress::Queued)
-                else {
-                    continue;
-                };
+                let demand = self.demands.get_mut(waiting).filter(|it| it.lease == id);
+                let Some(demand) = demand.filter(|it| it.progress == Progress::Queued) else { continue };
                 let (least, total) = wanted.unwrap_or((u32::MAX, 0u32));
                 match demand.owner {
                     Owner::Operator(_, action) => action.add_to(&mut actions),
