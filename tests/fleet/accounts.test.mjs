@@ -104,7 +104,7 @@ describe("the accounts balance", { concurrency: 3 }, () => {
   const indebted = rulesOf({ api: { limits: [quota(1000, { key: USER })] } });
   for (const [event, happen] of Object.entries({
     "a reload": ({ rules }) => rules.reload({ resources: { other: {}, ...indebted.resources } }),
-    "a restart": ({ link }) => link.leave(),
+    "a restart": ({ link }) => link.close(),
     "10,000 other keys": ({ call }) => atOnce(10_000, (index) => call({ key: `user${index}` })),
   })) {
     test(`a debt is paid in spite of ${event}`, async (context) => {

@@ -123,8 +123,8 @@ async function runDebtor(link, ending) {
 describe("a program's end", { concurrency: 4 }, () => {
   for (const [how, store, ending] of [
     ["ends by itself", "server", ""],
-    ["leaves and exits at once", "server", "process.exit(Number(!(await link.leave())));"],
-    ["leaves and exits at once", "redis", "process.exit(Number(!(await link.leave())));"],
+    ["closes its link and exits at once", "server", "process.exit(Number(!(await link.close())));"],
+    ["closes its link and exits at once", "redis", "process.exit(Number(!(await link.close())));"],
   ]) {
     test(`a debt reaches the store when a program ${how} (${store})`, async (context) => {
       const { redis, server, spent } = await startFleet(context, FILE);
@@ -146,19 +146,19 @@ describe("a program's end", { concurrency: 4 }, () => {
       await runDebtor({ server: server.url }, "");
     });
 
-    test(`a program can leave, close its client and exit when Redis is ${state}`, async (context) => {
+    test(`a program can close its link and its client, and exit when Redis is ${state}`, async (context) => {
       const { redis } = await startFleet(context, FILE);
       await redis[fault]();
-      await runDebtor({ url: redis.url }, "process.exitCode = Number(await link.leave()); redis.disconnect();");
+      await runDebtor({ url: redis.url }, "process.exitCode = Number(await link.close()); redis.disconnect();");
     });
   }
 
-  test("a node that leaves in a brief outage waits, and hands in what it spent", async (context) => {
+  test("a node that closes its link in a brief outage waits, and hands in what it spent", async (context) => {
     const { join, redis, spent } = await startFleet(context, FILE);
     const { call, link, degraded } = await join(ON_REDIS, { timeout: "250ms" });
     redis.pause();
     assert.deepEqual([await call({ work: ({ settle }) => settle(50) }), degraded()], ["admitted", 1]);
-    const left = link.leave();
+    const left = link.close();
     redis.resume();
     assert.deepEqual([await left, await spent()], [true, 50]);
   });

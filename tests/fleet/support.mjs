@@ -126,7 +126,7 @@ export async function startServer(context, rules, ...more) {
 export async function node(context, file, options) {
   const problems = [];
   const link = fleet({ timeout: "3000ms", on_problem: (problem) => problems.push(problem), ...options });
-  context.after(() => void link.leave());
+  context.after(() => link.leave());
   const rules = loadRules(file, { fleet: link });
   await link.ready;
   // A guard is kept, since it outlives its resource's leaving the rules.

@@ -15,8 +15,8 @@ use crate::{Heap, RuleFile};
 
 /// How long a call waits for a store that is silent, unless the settings say otherwise.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_millis(250);
-/// How long a program that is leaving waits for a store that is down.
-const LEAVING_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a program that is closing waits for a store that is down.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What a [`Client`] needs to know.
 #[derive(Debug)]
@@ -108,7 +108,9 @@ pub struct Client {
     tag: Option<String>,
     /// How many nodes the fleet was last known to have.
     nodes: u32,
-    left_at: Option<Instant>,
+    has_left: bool,
+    /// Until then, its program waits for a store that is down.
+    patient_until: Instant,
 }
 
 impl Client {
@@ -126,7 +128,8 @@ impl Client {
             outputs: VecDeque::new(),
             tag: None,
             nodes: 1,
-            left_at: None,
+            has_left: false,
+            patient_until: Instant::ZERO,
         }
     }
 
@@ -139,7 +142,7 @@ impl Client {
     /// switches, those that are at rest are set too.
     pub fn attach<S: Store>(&mut self, node: &mut Node<'_, S>, owns_switches: bool) {
         self.count_nodes(node, self.nodes);
-        if let Some(engine) = node.engine.as_mut().filter(|_| self.left_at.is_none()) {
+        if let Some(engine) = node.engine.as_mut().filter(|_| !self.has_left) {
             self.switches.apply(engine, engine.latest(), owns_switches);
         }
         self.carry_out_orders(node);
@@ -160,9 +163,15 @@ impl Client {
 
     /// Stops polling and reporting, and gives back the tokens that it holds. Leases are still fetched.
     pub fn leave<S: Store>(&mut self, node: &mut Node<'_, S>) {
-        self.left_at = Some(node.now);
+        self.has_left = true;
         self.polls.iter_mut().for_each(Poll::stop);
         node.engine.iter_mut().for_each(|engine| engine.give_back_tokens());
+    }
+
+    /// Leaves, and stays [busy](Self::is_busy) through a brief outage.
+    pub fn close<S: Store>(&mut self, node: &mut Node<'_, S>) {
+        self.leave(node);
+        self.patient_until = node.now + CLOSING_PATIENCE;
     }
 
     /// Whether the store is down for it.
@@ -180,9 +189,9 @@ impl Client {
         engine.has_open_accounts() || !self.trips.is_idle() || !self.operations.is_idle()
     }
 
-    /// Whether a program should wait for it before it ends. Only one that has just left waits for a store that is down.
+    /// Whether a program should wait for it before it ends. Only one that is closing waits for a store that is down.
     pub fn is_busy<S: Store>(&self, now: Instant, engine: &Engine<Heap, S>) -> bool {
-        let has_hope = !self.trips.is_down() || self.left_at.is_some_and(|at| now - at < LEAVING_PATIENCE);
+        let has_hope = !self.trips.is_down() || now < self.patient_until;
         self.has_open_accounts(engine) && has_hope || !self.operations.is_idle()
     }
 
@@ -236,8 +245,7 @@ impl Client {
         if self.operations.needs_log() && !self.polls[Topic::Orders as usize].is_under_way() {
             self.polls[Topic::Orders as usize].hurry();
         }
-        let begin =
-            |(topic, poll): (Topic, &mut Poll)| Some((topic, poll.begin(node.now, self.left_at.is_none())?));
+        let begin = |(topic, poll): (Topic, &mut Poll)| Some((topic, poll.begin(node.now, !self.has_left)?));
         let (topic, number) = Topic::POLLED.into_iter().zip(&mut self.polls).find_map(begin)?;
         self.request(node, topic, topic.id(number))
     }
@@ -414,7 +422,7 @@ impl Client {
     }
 
     fn take_report_answer<S: Store>(&mut self, node: &mut Node<'_, S>, id: u64, answer: ReportAnswer) {
-        if self.succeed(node.now, id) && self.left_at.is_none() {
+        if self.succeed(node.now, id) && !self.has_left {
             if self.settings.redis.is_none() {
                 self.count_nodes(node, answer.nodes);
             }
@@ -434,7 +442,7 @@ impl Client {
     }
 
     fn carry_out_orders<S: Store>(&mut self, node: &mut Node<'_, S>) {
-        if self.operations.carry_out(node) && self.settings.server.is_some() && self.left_at.is_none() {
+        if self.operations.carry_out(node) && self.settings.server.is_some() && !self.has_left {
             self.polls[Topic::Report as usize].hurry();
         }
     }

@@ -18,7 +18,7 @@ const observer = store.connect();
 /** A guard with one quota for each key, and the default settings. */
 function quota(name, count) {
   const link = fleet({ redis: store.connect() });
-  cleanUps.push(() => link.leave());
+  cleanUps.push(() => link.close());
   return guard({
     name,
     fleet: link,

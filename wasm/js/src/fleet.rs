@@ -161,6 +161,10 @@ impl Native {
         self.with_client(&mut |client, node| client.leave(node));
     }
 
+    pub fn close(&mut self) {
+        self.with_client(&mut |client, node| client.close(node));
+    }
+
     /// Reads a key or, with `resets` or a `block`, changes it. `key` is a list of its parts. Returns JSON: the usage or,
     /// in a fleet, the number of the task that will have it.
     pub fn operate(

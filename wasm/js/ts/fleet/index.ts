@@ -50,7 +50,8 @@ export class Fleet {
   readonly #requests = new Map<number, AbortController>();
   readonly #operations = new Map<number, (usage: Figures | null, problem: string | null) => void>();
   /** What waits for the accounts to be settled. */
-  #leaving: ((isSettled: boolean) => void)[] = [];
+  #closing: ((isSettled: boolean) => void)[] = [];
+  #hasLeft = false;
   #becomeReady = (): void => {};
   #rules: Rules | undefined;
   /** The text of the rules that were last polled. */
@@ -78,16 +79,22 @@ export class Fleet {
     });
   }
 
+  /** Stops polling and reporting. Leases are still fetched. */
+  leave(): void {
+    this.#hasLeft = true;
+    if (this.#rules) this.#tell((native) => native.leave());
+  }
+
   /**
-   * Stops polling and reporting. Leases are still fetched. It resolves to `true` once the store has had every refund,
-   * debt and unspent token, or to `false` if the store is still down after five seconds. Wait for that before closing
-   * the Redis client or calling `process.exit`.
+   * Leaves, and resolves to `true` once the store has had every refund, debt and unspent token, or to `false` if the
+   * store is still down after five seconds. Wait for that before closing the Redis client or calling `process.exit`.
    */
-  leave(): Promise<boolean> {
+  close(): Promise<boolean> {
+    this.#hasLeft = true;
     return new Promise((resolve) => {
-      this.#leaving.push(resolve);
-      if (this.#rules) this.#tell((native) => native.leave());
-      else resolve(true);
+      if (!this.#rules) return resolve(true);
+      this.#closing.push(resolve);
+      this.#tell((native) => native.close());
     });
   }
 
@@ -114,8 +121,8 @@ export class Fleet {
       expected_nodes,
     );
     this.#rules = rules;
-    if (!rules_url || this.#leaving.length > 0) this.#becomeReady();
-    this.#tell((native) => this.#leaving.length > 0 && native.leave());
+    if (!rules_url || this.#hasLeft) this.#becomeReady();
+    this.#tell((native) => this.#hasLeft && native.leave());
   }
 
   /** @internal Polls the client once the calls that are being made now have all had their say. */
@@ -147,7 +154,7 @@ export class Fleet {
     const [tasks, micros, isBusy, owes] = JSON.parse(engine.native.poll_fleet()) as Polled;
     this.#timer.set(now, (micros ?? Infinity) / 1000, isBusy);
     for (const task of tasks) this.#perform(task);
-    if (!isBusy && this.#leaving.length > 0) for (const resolve of this.#leaving.splice(0)) resolve(!owes);
+    if (!isBusy && this.#closing.length > 0) for (const resolve of this.#closing.splice(0)) resolve(!owes);
     engine.takeEvents();
     return result;
   }
