@@ -16,7 +16,7 @@ pub(super) fn to_json(message: &impl Serialize) -> String {
 /// How many allowances in a row a request is for, and then [its numbers](Ask::numbers). Many keys ask the same.
 type AskRun = [u64; 16];
 
-pub(super) fn runs<'a>(asks: &mut dyn Iterator<Item = &'a Ask>) -> Vec<AskRun> {
+pub(super) fn runs(asks: &mut dyn Iterator<Item = &Ask>) -> Vec<AskRun> {
     let (mut runs, mut last) = (Vec::<AskRun>::new(), None);
     for ask in asks {
         if last.replace(ask) != Some(ask) {

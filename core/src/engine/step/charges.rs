@@ -18,11 +18,15 @@ pub(in crate::engine) struct Charges {
     /// A bit for each position that was charged.
     charged: u8,
     /// The same for the cluster limits: those whose lease it holds,
+    #[cfg(feature = "std")]
     pub leased: u8,
     /// those that admitted it without the store, at the share of one of this many nodes,
+    #[cfg(feature = "std")]
     pub degraded: u8,
+    #[cfg(feature = "std")]
     pub nodes: u16,
     /// and the dry runs that have left it for the store to judge, whose mark is the id of a demand.
+    #[cfg(feature = "std")]
     pub deferred: u8,
 }
 
