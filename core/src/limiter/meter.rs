@@ -123,10 +123,17 @@ impl Meter<'_> {
     pub(crate) fn advance<A: Algorithm>(&mut self, now: Instant) {
         if self.rule.starts_empty() && self.head.is_new() {
             self.head.seen = now;
-            A::charge(self, self.rule.limit);
+            self.start_empty::<A>();
         } else {
             self.pass_time::<A>(now);
         }
+    }
+
+    /// It runs once, and in line it would take registers from every call on a small chip.
+    #[cold]
+    #[inline(never)]
+    fn start_empty<A: Algorithm>(&mut self) {
+        A::charge(self, self.rule.limit);
     }
 
     #[inline(always)]
