@@ -29,6 +29,11 @@ struct Caller {
 }
 
 impl Caller {
+    fn new(millis: u64, call: Call<'static>) -> Self {
+        let admission = Admission::new(at(millis), &call);
+        Self { call, state: CallState::default(), admission, progress: Progress::Wait(Instant::MAX) }
+    }
+
     fn verdict(&self) -> Option<Result<(), Reason>> {
         let Progress::Ready(decision) = self.progress else { return None };
         Some(decision.map(drop).map_err(|refusal| refusal.reason()))
@@ -108,13 +113,7 @@ impl<S: Store> Fleet<S> {
     }
 
     fn at_once(&mut self, node: usize, millis: u64, calls: &[Call<'static>]) -> Vec<Caller> {
-        let caller = |&call| Caller {
-            call,
-            state: CallState::default(),
-            admission: Admission::new(at(millis), &call),
-            progress: Progress::Wait(Instant::MAX),
-        };
-        let mut callers: Vec<_> = calls.iter().map(caller).collect();
+        let mut callers: Vec<_> = calls.iter().map(|call| Caller::new(millis, *call)).collect();
         self.resume(node, millis, &mut callers);
         callers
     }
@@ -358,6 +357,33 @@ on_both_stores! {
             assert_eq!((count_admitted(&callers[..ended + 20]), count_admitted(&callers)), (ended + 20, ended + 20));
             assert_eq!((fleet.trips - trips, fleet.spent(0)), (1, ended as u32 + 20));
         }
+    }
+
+    fn calls_for_different_keys_keep_their_order_through_the_store(start) {
+        let bulkhead = json!({ "max_concurrent": 2, "queue": 30, "max_wait": "1min" });
+        let section = json!({ "limits": [{ "rate": "1000/d", "key": "key" }], "bulkhead": bulkhead });
+        let mut fleet = Fleet::new(start, section);
+        let mut callers = fleet.at_once(0, 0, &["a", "b", "c"].repeat(20).into_iter().map(|key| Call::new().key(key)).collect::<Vec<_>>());
+        assert!(callers.iter().enumerate().all(|(number, it)| (number >= 32) == (it.verdict() == Some(Err(Reason::BulkheadFull)))));
+        for ended in 0..30 {
+            assert_eq!((count_admitted(&callers[..ended + 2]), count_admitted(&callers)), (ended + 2, ended + 2));
+            fleet.nodes[0].running.update(at(0), &mut callers[ended].state.claim, Update::Released);
+            fleet.resume(0, 0, &mut callers);
+        }
+    }
+
+    fn a_call_whose_answer_is_late_keeps_its_place_in_a_queue(start) {
+        let bulkhead = json!({ "max_concurrent": 1, "queue": 5, "max_wait": "1min" });
+        let mut fleet = Fleet::new(start, json!({ "limits": [{ "rate": "1000/d" }], "bulkhead": bulkhead }));
+        let mut callers = [Call::new(); 3].map(|call| Caller::new(0, call));
+        // The second asks before the third does, and hears after it.
+        for order in [[0, 1, 2], [0, 2, 1]] {
+            order.into_iter().for_each(|number| fleet.poll(0, 0, (number, &mut callers[number])));
+            fleet.exchange(0, 0);
+        }
+        fleet.nodes[0].running.update(at(0), &mut callers[0].state.claim, Update::Released);
+        fleet.resume(0, 0, &mut callers);
+        assert_eq!(callers.map(|caller| caller.is_admitted()), [true, true, false]);
     }
 
     fn a_slot_is_kept_for_a_waiter_that_asks_the_store_until_it_leaves(start) {

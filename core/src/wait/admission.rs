@@ -116,7 +116,13 @@ impl<C: Copy> Admission<C> {
                 Answer::Refused(refusal) => break Err(refusal),
                 Answer::Pending => {
                     #[cfg(feature = "std")]
-                    self.places.stand_aside(guard.list, true);
+                    {
+                        // Its place in any line goes by when it came, and not by when the store answers.
+                        self.places
+                            .rank
+                            .get_or_insert_with(|| guard.list.root().next_rank(now, self.priority));
+                        self.places.stand_aside(guard.list, true);
+                    }
                     return self.sleep(guard, now, None);
                 }
                 Answer::Wait(obstacle, next_expiry) => match self.places.move_to(guard, now, call, &obstacle)

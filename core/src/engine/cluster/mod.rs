@@ -9,6 +9,7 @@
 mod charges;
 mod step;
 
+use core::cmp::Reverse;
 use std::boxed::Box;
 use std::string::String;
 
@@ -169,7 +170,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
         }
         // New rules may have moved its limits, so that what it had demanded under the old ones covers it after all.
         if let Some(leases) = cx.local.leases.as_mut().filter(|_| !is_waiting) {
-            leases.resolved.push_back(Resolved::Wake(waiter));
+            leases.woken.push(Reverse((state.demands, waiter)));
             leases.wants_poll = true;
         }
     }
@@ -206,10 +207,13 @@ impl<L: Lists, S: Store> Engine<L, S> {
     /// the key's usage if the store answered. It also ages the leases, so call it before the trips are polled.
     #[doc(hidden)]
     pub fn take_resolved(&mut self, list: &mut dyn WaitList) -> Option<(u64, Option<Usage>)> {
-        self.local.leases.as_mut()?.sweep(self.latest);
+        let leases = self.local.leases.as_mut()?;
+        leases.sweep(self.latest);
+        while let Some(Reverse((_, waiter))) = leases.woken.pop() {
+            list.wake(waiter);
+        }
         loop {
             match self.local.leases.as_mut()?.resolved.pop_front()? {
-                Resolved::Wake(waiter) => list.wake(waiter),
                 Resolved::WakeFirst(line) => list.wake_first(line),
                 Resolved::Operation(operation, usage) => return Some((operation, usage)),
                 Resolved::WouldRefuse(resource, reason) => {

@@ -1,6 +1,8 @@
 //! A demand is one call's need of one allowance. What the store grants for it is kept for that call, until the call
 //! spends it or gives up.
 
+use core::cmp::Reverse;
+
 use super::{Entry, Leases};
 use crate::fleet::message::{Action, Grant};
 use crate::wait::Line;
@@ -44,7 +46,6 @@ pub(crate) struct Demand {
 /// What has come of a demand.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Resolved {
-    Wake(u64),
     WakeFirst(Line),
     WouldRefuse(ResourceId, Reason),
     /// `None` if the store did not answer.
@@ -132,7 +133,7 @@ impl Leases {
             };
             let is_over = match demand.owner {
                 Owner::Call(waiter) => {
-                    self.resolved.push_back(Resolved::Wake(waiter));
+                    self.woken.push(Reverse((*waiting, waiter)));
                     false
                 }
                 Owner::Operator(operation, _) => {

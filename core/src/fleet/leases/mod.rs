@@ -3,8 +3,9 @@
 mod demands;
 mod requests;
 
+use core::cmp::Reverse;
 use core::hash::{BuildHasherDefault, Hasher};
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::string::String;
 use std::vec::Vec;
 
@@ -72,6 +73,8 @@ pub(crate) struct Leases {
     /// How many leases hold tokens.
     holding: usize,
     serial: u64,
+    /// The calls to wake, each after the id of its demand. So they go on in the order in which they came, whatever their keys.
+    pub woken: BinaryHeap<Reverse<(u64, u64)>>,
     pub resolved: VecDeque<Resolved>,
     /// How many nodes share the limits.
     pub nodes: u32,
