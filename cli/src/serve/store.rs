@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use weir_core::Instant;
 use weir_core::internal::{Grant, MemoryStore, Trip};
 use weir_rules::fleet::OrderLog;
@@ -53,7 +53,7 @@ impl Server {
     /// Carries out a trip. With a node's name, it is carried out only once.
     pub async fn carry_out(&self, node: Option<&str>, trip: &Trip) -> Result<Vec<Grant>> {
         if let Some(redis) = &self.redis {
-            return redis.carry_out(node, trip).await;
+            return redis.carry_out(node, trip).await.context("Redis");
         }
         let (mut store, now) = (lock(&self.memory.allowances), self.memory.now());
         Ok(match node {
@@ -64,7 +64,7 @@ impl Server {
 
     pub async fn orders(&self, request: &OrdersRequest) -> Result<OrdersAnswer> {
         match &self.redis {
-            Some(redis) => redis.orders(request).await,
+            Some(redis) => redis.orders(request).await.context("Redis"),
             None => lock(&self.memory.orders)
                 .answer(self.memory.now(), request)
                 .map_err(|problem| anyhow!(problem)),
