@@ -25,7 +25,7 @@ impl Target {
 }
 
 /// Of two usages, the one that has less left or, with as much, takes longer to be whole.
-pub fn tightest(first: Option<Usage>, second: Option<Usage>) -> Option<Usage> {
+pub(super) fn tightest(first: Option<Usage>, second: Option<Usage>) -> Option<Usage> {
     first.into_iter().chain(second).min_by_key(|usage| (usage.remaining(), !usage.reset_after().as_micros()))
 }
 

@@ -15,6 +15,6 @@ pub mod wire;
 
 pub use self::client::{Client, DEFAULT_TIMEOUT, HttpRequest, Node, Output, Settings};
 pub use self::endpoint::{Endpoint, without_credentials};
-pub use self::keys::{Target, act_locally, tightest};
+pub use self::keys::{Target, act_locally};
 pub use self::orders::{ORDERS_PAGE, Order, OrderKind, OrderLog};
 pub use self::redis::{Command, Keyspace, Script};

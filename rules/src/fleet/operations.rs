@@ -6,8 +6,9 @@ use weir_core::internal::{Action, MAX_BLOCKS, Store};
 use weir_core::{Duration, Engine, Instant, Policy, Usage};
 
 use super::client::{Node, Output};
+use super::keys::tightest;
 use super::wire::{OrdersAnswer, OrdersRequest};
-use super::{ORDERS_PAGE, Order, OrderKind, Target, tightest};
+use super::{ORDERS_PAGE, Order, OrderKind, Target};
 use crate::Heap;
 
 /// A read, a reset or a block that is under way.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use weir_core::internal::{CasStore, WaitList, identify};
 use weir_core::{Call, Change, Duration, Instant, Policy, ResourceId};
+use weir_rules::fleet::{Client, Node};
 use weir_rules::http::Exchange;
 use weir_rules::{Heap, Host, RuleFile};
 
@@ -113,10 +114,16 @@ impl<P: Proxy> Filter<P> {
         Some(action(self.fleet.as_mut()?, worker))
     }
 
+    fn with_client(
+        &mut self,
+        now: Instant,
+        action: impl FnOnce(&mut Client, &mut Node<'_, CasStore<Shared<P>>>),
+    ) {
+        self.with_fleet(now, |fleet, worker| fleet.with_client(worker, action));
+    }
+
     fn attach_fleet(&mut self, now: Instant) {
-        self.with_fleet(now, |fleet, worker| {
-            fleet.with_client(worker, |client, node| client.attach(node, true))
-        });
+        self.with_client(now, |client, node| client.attach(node, true));
     }
 
     /// Makes an engine for the rules, in place of any that there is.
@@ -269,9 +276,7 @@ impl<P: Proxy> Filter<P> {
         // Nothing asks for an earlier tick until this one is over.
         self.next_tick = Instant::ZERO;
         self.engine.iter_mut().for_each(|engine| engine.tick(now));
-        self.with_fleet(now, |fleet, worker| {
-            fleet.with_client(worker, |client, node| client.handle_timer(node))
-        });
+        self.with_client(now, Client::handle_timer);
         self.send_and_wake(now);
         self.retired.retain_mut(|retired| retired.tick(&self.proxy, now));
         if self.metrics.is_due(now) {
@@ -308,9 +313,7 @@ impl<P: Proxy> Filter<P> {
             self.with_fleet(now, |fleet, worker| fleet.receive(worker, call, answer))
         {
             let loaded = self.reload(&text, now).map(|()| tag);
-            self.with_fleet(now, |fleet, worker| {
-                fleet.with_client(worker, |client, node| client.handle_rules(node, id, loaded));
-            });
+            self.with_client(now, |client, node| client.handle_rules(node, id, loaded));
         }
         self.send_and_wake(now);
         self.take_events();
@@ -353,9 +356,7 @@ impl<P: Proxy> Filter<P> {
         {
             let now = self.now();
             retired.with_fleet(now, Fleet::retire);
-            self.with_fleet(now, |fleet, worker| {
-                fleet.with_client(worker, |client, node| client.inherit(node, &retired.fleet.client));
-            });
+            self.with_client(now, |client, node| client.inherit(node, &retired.fleet.client));
             self.retired.push(retired);
         }
         for list in [left, &mut self.retired] {
