@@ -129,7 +129,8 @@ pub struct ResourceId {
 
 impl ResourceId {
     /// Names none of a rule file's resources.
-    pub(crate) const UNMATCHED: Self = Self::new(0);
+    #[doc(hidden)]
+    pub const UNMATCHED: Self = Self::new(0);
 
     pub(crate) const fn new(id: u64) -> Self {
         Self { id, hint: u32::MAX }
@@ -164,6 +165,8 @@ pub struct Call<'a> {
     pub(crate) keys: &'a [NamedKey<'a>],
     pub(crate) resource: Option<ResourceId>,
     pub(crate) max_wait: Duration,
+    /// A hash of its name, or zero for none.
+    pub(crate) tier: u64,
     pub(crate) cost: u32,
     pub(crate) priority: Option<Priority>,
     pub(crate) is_retry: bool,
@@ -185,6 +188,7 @@ impl<'a> Call<'a> {
             keys: &[],
             resource: None,
             max_wait: Duration::MAX,
+            tier: 0,
             cost: 1,
             priority: None,
             is_retry: false,
@@ -202,7 +206,7 @@ impl<'a> Call<'a> {
         Self { resource: Some(resource), ..Self::new() }
     }
 
-    /// A call that is known to be to none of a rule file's resources, and so faces system protection alone.
+    /// A call that is known to be to none of a rule file's resources, and so faces only `system` and `global`.
     #[doc(hidden)]
     #[inline]
     pub const fn unmatched() -> Self {
@@ -219,6 +223,19 @@ impl<'a> Call<'a> {
     #[inline]
     pub const fn keys(self, keys: &'a [NamedKey<'a>]) -> Self {
         Self { keys, ..self }
+    }
+
+    /// Sets the caller's tier, such as its plan, for each of a rule file's limits that has `tiers`. A limit that has no
+    /// tier of this name uses its own rate.
+    #[inline]
+    pub fn tier(self, name: &str) -> Self {
+        Self { tier: crate::internal::Tier::identify(0, name.as_bytes()), ..self }
+    }
+
+    /// The key with this name, without [`key`](Self::key) standing in for it.
+    #[inline]
+    pub(crate) fn named_key(&self, name: u64) -> Option<Key<'a>> {
+        self.keys.iter().find(|named| named.name == name).map(|named| named.key)
     }
 
     /// Sets how many units the call spends.

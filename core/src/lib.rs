@@ -81,7 +81,7 @@ pub use crate::call::{Call, Key, NamedKey, Priority, ResourceId};
 pub use crate::clock::{Clock, ConstClock, CounterClock, ManualClock, Sleep, TickCounter};
 pub use crate::degrade::system::{Gauge, SystemProtection};
 pub use crate::degrade::{access::AccessList, dry_run::DryRun, last_good::LastGood, switch::Switch};
-pub use crate::engine::{Engine, control::Reading};
+pub use crate::engine::{Engine, control::Reading, counts::LimitStats};
 pub use crate::error::ConfigError;
 pub use crate::event::{Change, Event};
 pub use crate::guard::{Guard, Ticket};
@@ -115,11 +115,14 @@ pub mod internal {
     pub use crate::degrade::pressure::SystemRule;
     pub use crate::engine::blocks::MAX_BLOCKS;
     pub use crate::engine::cas::{CasStore, SharedValues, ValueName};
+    pub use crate::engine::census::Census;
     pub use crate::engine::decide::{Answer, Decision, Quota};
     pub use crate::engine::for_call::{CallState, ForCall};
     pub use crate::engine::growth::DEFAULT_MAX_KEYS;
     pub use crate::engine::limit::{Limit, LimitRef, MAX_LIMITS, MissingKey};
+    pub use crate::engine::networks::{ADDRESS, Networks};
     pub use crate::engine::plan::{Mode, Plan, Resource, identify};
+    pub use crate::engine::tiers::{Allows, Tier, Tiers};
     pub use crate::engine::{claim::Claim, lists::Lists, memory::Memory, step, store::Store};
     #[cfg(feature = "std")]
     pub use crate::fleet::{
@@ -129,7 +132,7 @@ pub mod internal {
         trips::{MAX_ASKS, Trips},
         watchdog::Watchdog,
     };
-    pub use crate::limiter::rule::LimitRule;
+    pub use crate::limiter::{calendar::Calendar, rule::LimitRule};
     pub use crate::policy::Notice;
     pub use crate::run::fault::{Cause, Report};
     pub use crate::run::retry::RetryRule;

@@ -72,11 +72,14 @@ pub struct Terms {
     pub slow_call: Duration,
     /// It tests whether a breaker may close.
     pub is_probe: bool,
+    /// That breaker is one key's.
+    pub(crate) is_for_key: bool,
 }
 
 impl Terms {
     /// No timeout, never slow, and no probe.
-    pub const NONE: Self = Self { timeout: Duration::MAX, slow_call: Duration::MAX, is_probe: false };
+    pub const NONE: Self =
+        Self { timeout: Duration::MAX, slow_call: Duration::MAX, is_probe: false, is_for_key: false };
 
     #[inline]
     pub(crate) fn and(self, other: Self) -> Self {
@@ -84,6 +87,7 @@ impl Terms {
             timeout: self.timeout.min(other.timeout),
             slow_call: self.slow_call.min(other.slow_call),
             is_probe: self.is_probe || other.is_probe,
+            is_for_key: self.is_for_key && other.is_for_key,
         }
     }
 }

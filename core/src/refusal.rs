@@ -15,7 +15,7 @@ pub enum Reason {
     RateLimited,
     /// The caller exhausted a limiter that has `block_for` and is locked out, or an operator has blocked it.
     Blocked,
-    /// The cost is more than the limiter can ever hold.
+    /// The cost is more than the limiter can ever hold, as any is under a rate of zero.
     TooCostly,
     /// The breaker is open, or all its probes are out.
     BreakerOpen,
@@ -100,9 +100,15 @@ pub struct Refusal {
     /// Zero where it is not known.
     retry_after: Duration,
     reason: Reason,
-    /// Wide enough to leave no padding, which would be copied in odd pieces that stall the processor.
+    /// Its low byte is the position, and the flags below follow. It is wide enough to leave no padding, which would be
+    /// copied in odd pieces that stall the processor.
     policy: u32,
 }
+
+/// It holds for the call's key alone, whatever its reason.
+const IS_FOR_KEY: u32 = 1 << 8;
+/// The bulkhead's queue is of no use to the call.
+const CANNOT_QUEUE: u32 = 1 << 9;
 
 impl Refusal {
     pub(crate) const CONTENDED: Self = Self::new(Reason::Contended);
@@ -133,15 +139,35 @@ impl Refusal {
     }
 
     /// Which policy gave the reason: its position in the guard's tuple or, for a limit in a rule file, in
-    /// the resource's `limits`. An engine gives 0 for a reason that is not a limit's.
+    /// the resource's `limits` followed by the `global` ones. An engine gives 0 for a reason that is not a limit's.
     #[inline]
     pub const fn policy(&self) -> usize {
-        self.policy as usize
+        self.policy as u8 as usize
     }
 
     #[inline]
     pub(crate) const fn by_policy(self, policy: u8) -> Self {
         Self { policy: policy as u32, ..self }
+    }
+
+    pub(crate) const fn for_key(self) -> Self {
+        Self { policy: self.policy | IS_FOR_KEY, ..self }
+    }
+
+    pub(crate) const fn without_queue(self) -> Self {
+        Self { policy: self.policy | CANNOT_QUEUE, ..self }
+    }
+
+    /// Whether calls with other keys may be admitted while it lasts.
+    #[inline]
+    pub(crate) const fn is_for_key(&self) -> bool {
+        matches!(self.reason, Reason::RateLimited | Reason::Blocked) || self.policy & IS_FOR_KEY != 0
+    }
+
+    /// Whether waiting in the bulkhead's queue would end it.
+    #[inline]
+    pub(crate) const fn can_queue(&self) -> bool {
+        matches!(self.reason, Reason::BulkheadFull) && self.policy & CANNOT_QUEUE == 0
     }
 
     /// This refusal and a later policy's, as one.
@@ -167,9 +193,9 @@ impl defmt::Format for Refusal {
     fn format(&self, out: defmt::Formatter<'_>) {
         match self.retry_after() {
             Some(wait) => {
-                defmt::write!(out, "{} by policy {=u32}, retry after {}", self.reason, self.policy, wait)
+                defmt::write!(out, "{} by policy {=u8}, retry after {}", self.reason, self.policy as u8, wait)
             }
-            None => defmt::write!(out, "{} by policy {=u32}", self.reason, self.policy),
+            None => defmt::write!(out, "{} by policy {=u8}", self.reason, self.policy as u8),
         }
     }
 }

@@ -3,17 +3,19 @@
 use std::collections::BTreeSet;
 
 use weir_core::Duration;
+use weir_core::internal::MissingKey;
 
 use crate::error::{At, Problem};
-use crate::file::{DEFAULT_WINDOW, Document, LimitMode, LimitSection, ResourceSection};
+use crate::file::{DEFAULT_WINDOW, Document, LimitMode, LimitSection, MatchSection, ResourceSection};
+use crate::http::pattern::param_name;
 use crate::key::{KeyPart, KeySource};
-use crate::values::LimitUse;
+use crate::values::{LimitUse, Matches};
 
 /// A part of the rule file that not every host can honour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Feature {
-    /// `http`, `match`, `cost`, `cost_header`, `failure_statuses`, `refund_on` and `fallback`.
+    /// `http`, `match`, `priority_from`, `cost`, `cost_header`, `failure_statuses`, `refund_on`, `responses` and `fallback`.
     Http,
     /// `retry`.
     Retry,
@@ -21,23 +23,23 @@ pub enum Feature {
     Cluster,
     /// `system.gauges`.
     Gauges,
-    /// `key: key`, which the caller supplies.
+    /// `key: key` and `key: key:NAME`, which the caller supplies.
     GivenKeys,
+    /// `tiers` with no `tier`, so that only the caller can choose one.
+    GivenTiers,
 }
 
 fn has_given_part(source: Option<&KeySource>) -> bool {
-    source.is_some_and(|source| source.parts().iter().any(|part| matches!(part, KeyPart::Given)))
+    source.is_some_and(|source| source.parts().iter().any(KeyPart::is_given))
 }
 
 impl LimitSection {
     /// A bound on the calls that it admits in this time, from all callers together.
     fn most_calls_in(&self, time: Duration) -> Option<u64> {
         let rate = self.rate.filter(|_| self.key.is_none() && self.mode == LimitMode::Enforce)?;
-        let periods = time.as_micros().div_ceil(rate.period().as_micros());
+        let periods = time.as_micros().div_ceil(rate.length().as_micros());
         Some(
-            periods
-                .saturating_mul(rate.count().into())
-                .saturating_add(self.burst.unwrap_or(rate.count()).into()),
+            periods.saturating_mul(rate.count.into()).saturating_add(self.burst.unwrap_or(rate.count).into()),
         )
     }
 
@@ -59,12 +61,18 @@ impl Document {
     /// Each limit's settings, once, with their path.
     fn limit_sections(&self) -> impl Iterator<Item = (String, &LimitSection)> {
         let named = self.limits.iter().map(|(name, section)| (format!("limits.{name}"), section));
-        named.chain(self.resources.iter().flat_map(|(name, resource)| {
-            resource.limits.0.iter().enumerate().filter_map(move |(index, used)| match used {
-                LimitUse::Inline(section) => Some((format!("resources.{name}.limits[{index}]"), &**section)),
+        named.chain(self.limit_lists().flat_map(|(owner, list)| {
+            list.iter().enumerate().filter_map(move |(index, used)| match used {
+                LimitUse::Inline(section) => Some((format!("{owner}.limits[{index}]"), &**section)),
                 LimitUse::Named(_) => None,
             })
         }))
+    }
+
+    /// The `limits` of `global` and of each resource, with the path of what has them.
+    fn limit_lists(&self) -> impl Iterator<Item = (String, &[LimitUse])> {
+        let global = self.global.iter().map(|global| ("global".into(), &global.limits.0[..]));
+        global.chain(self.resources.iter().map(|(name, it)| (format!("resources.{name}"), &it.limits.0[..])))
     }
 
     pub fn settings_that_need(&self, feature: Feature) -> Vec<String> {
@@ -74,19 +82,27 @@ impl Document {
             paths.extend(needing.map(|(field, ..)| format!("{parent}{field}")));
         };
         let has_gauges = self.system.as_ref().is_some_and(|system| !system.gauges.is_empty());
-        note(
-            "",
-            &[("http", Feature::Http, self.http.is_some()), ("system.gauges", Feature::Gauges, has_gauges)],
-        );
+        let global_key =
+            self.global.as_ref().and_then(|global| global.access.as_ref()).map(|access| &access.key);
+        let settings = [
+            ("http", Feature::Http, self.http.is_some()),
+            ("system.gauges", Feature::Gauges, has_gauges),
+            ("global.access.key", Feature::GivenKeys, has_given_part(global_key)),
+        ];
+        note("", &settings);
         for (name, resource) in self.resources.iter() {
             let access_key = resource.access.as_ref().map(|access| &access.key);
             let bulkhead_key = resource.bulkhead.as_ref().and_then(|slots| slots.key.as_ref());
+            let breaker_key = resource.breaker.as_ref().and_then(|breaker| breaker.key.as_ref());
             let settings = [
                 (".match", Feature::Http, resource.matches.is_some()),
                 (".cost", Feature::Http, resource.cost.is_some()),
                 (".cost_header", Feature::Http, resource.cost_header.is_some()),
                 (".access.key", Feature::GivenKeys, has_given_part(access_key)),
                 (".bulkhead.key", Feature::GivenKeys, has_given_part(bulkhead_key)),
+                (".breaker.key", Feature::GivenKeys, has_given_part(breaker_key)),
+                (".priority_from", Feature::Http, resource.priority_from.is_some()),
+                (".responses", Feature::Http, !resource.responses.is_empty()),
                 (".failure_statuses", Feature::Http, resource.failure_statuses.is_some()),
                 (".fallback", Feature::Http, resource.fallback.is_some()),
                 (".retry", Feature::Retry, resource.retry.is_some()),
@@ -99,6 +115,7 @@ impl Document {
                 &[
                     (".refund_on", Feature::Http, !limit.refund_on.is_empty()),
                     (".key", Feature::GivenKeys, has_given_part(limit.key.as_ref())),
+                    (".tiers", Feature::GivenTiers, limit.tier.is_none() && !limit.tiers.is_empty()),
                     (".cluster", Feature::Cluster, limit.cluster),
                 ],
             );
@@ -106,39 +123,61 @@ impl Document {
         paths
     }
 
-    /// Finds paths that are written as a router's templates, such as `/users/:id` or `/users/{id}`.
+    /// Finds parameters that are not spelt as Weir spells them, such as `/users/:id`.
     pub fn route_warnings(&self) -> Vec<Problem> {
         let mut warnings = Vec::new();
         for (name, resource) in self.resources.iter() {
-            let Some(matches) = &resource.matches else { continue };
-            let field = if matches.path.is_some() { "path" } else { "path_prefix" };
-            let path = matches.path.as_deref().or(matches.path_prefix.as_deref()).unwrap_or_default();
-            let is_parameter =
-                |part: &&str| matches!(part.as_bytes(), [b':' | b'{' | b'<' | b'[' | b'(', _, ..]);
-            if let Some(parameter) = path.split('/').find(is_parameter) {
+            for (place, one) in resource.matches.iter().flat_map(Matches::with_fields) {
+                let (field, path) = one.pattern();
+                let is_misspelt = |part: &&str| {
+                    let looks_like_one =
+                        matches!(part.as_bytes(), [b':' | b'<' | b'[' | b'(', _, ..]) || part.contains('{');
+                    looks_like_one && param_name(part).is_none()
+                };
+                let Some(part) = path.split('/').find(is_misspelt) else { continue };
+                let words = part[part.find('{').unwrap_or(0)..]
+                    .split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+                let meant = words.into_iter().find(|word| !word.is_empty()).unwrap_or("name");
                 warnings.push(Problem::new(
-                    &format!("resources.{name}.match.{field}"),
-                    &format!(
-                        "`{parameter}` matches only that very text, since a path has no parameters; end a path_prefix before it"
-                    ),
+                    &format!("resources.{name}.{place}.{field}"),
+                    &format!("`{part}` matches only that very text; a parameter is a whole segment, written {{{meant}}}"),
                 ));
             }
         }
         warnings
     }
 
+    /// Whether `global` goes by a key that only a request has.
+    fn has_global_request_keys(&self) -> bool {
+        let Some(global) = &self.global else { return false };
+        let limits = global.limits.0.iter().filter_map(|used| self.limit(used));
+        let keys = limits
+            .filter(|limit| limit.missing_key != MissingKey::Skip)
+            .filter_map(|limit| limit.key.as_ref());
+        let allowed = global.access.iter().filter(|access| access.allow.is_some()).map(|access| &access.key);
+        keys.chain(allowed).any(|key| !has_given_part(Some(key)))
+    }
+
+    /// All but the [`route_warnings`](Self::route_warnings).
     pub fn warnings(&self) -> Vec<Problem> {
-        let mut warnings = self.route_warnings();
-        let mut used_names = BTreeSet::new();
+        let mut warnings = Vec::new();
+        let is_for_requests =
+            self.resources.iter().any(|(_, it)| it.matches.is_some()) && self.has_global_request_keys();
         for (name, resource) in self.resources.iter() {
-            self.advise(resource, &mut |field, message| {
+            let warn = &mut |field: &str, message: &str| {
                 warnings.push(Problem::new(&format!("resources.{name}.{field}"), message))
-            });
-            used_names.extend(resource.limits.0.iter().filter_map(|used| match used {
-                LimitUse::Named(name) => Some(name.as_str()),
-                LimitUse::Inline(_) => None,
-            }));
+            };
+            self.advise(resource, warn);
+            if is_for_requests && resource.matches.is_none() && resource.global.is_none() {
+                warn(
+                    "global",
+                    "this has no match, and its calls face `global` without a request's keys; write global: false, or true if that is meant",
+                );
+            }
         }
+        let used_names: BTreeSet<_> = (self.limit_lists().flat_map(|(_, list)| list))
+            .filter_map(|used| if let LimitUse::Named(name) = used { Some(name.as_str()) } else { None })
+            .collect();
         let unused = self.limits.names().filter(|name| !used_names.contains(name));
         warnings.extend(
             unused.map(|name| Problem::new(&format!("limits.{name}"), "no resource uses this limit")),
@@ -155,6 +194,13 @@ impl Document {
                     "this limit delays calls, and the resource's other limits count them when they are admitted, not when they start",
                 );
             }
+        }
+        let has_get =
+            |one: &MatchSection| one.methods.is_empty() || one.methods.iter().any(|method| method == "GET");
+        if resource.fallback.as_ref().is_some_and(|fallback| fallback.last_good.is_some())
+            && resource.matches.as_ref().is_some_and(|matches| !matches.iter().any(has_get))
+        {
+            warn("fallback.last_good", "only the responses to GET are kept, and this resource matches none");
         }
         let Some(breaker) = &resource.breaker else { return };
         if breaker.slow_call.is_some() && breaker.slow_rate.is_none() {

@@ -10,7 +10,8 @@ use weir_core::internal::DEFAULT_MAX_KEYS;
 use crate::error::At;
 use crate::file::*;
 use crate::fleet::without_credentials;
-use crate::values::LimitUse;
+use crate::rate::Period;
+use crate::values::{LimitList, LimitUse, Named, OwnRate};
 
 pub(crate) struct Explanation<'a>(pub &'a Document);
 
@@ -55,7 +56,12 @@ impl Display for Explanation<'_> {
             if !http.exempt.is_empty() {
                 writeln!(out, "  No limit applies to {}.", list(&http.exempt, ", "))?;
             }
-            writeln!(out)?;
+            writeln!(out, "{}", OwnResponses(&http.responses))?;
+        }
+        if let Some(GlobalSection { access, limits }) = &file.global {
+            writeln!(out, "Global: every call faces this, matched or not, and is charged all or nothing")?;
+            given!(out, access in access, "{access}");
+            writeln!(out, "{limits}")?;
         }
         for (name, limit) in file.limits.iter() {
             writeln!(out, "Limit {name:?}, shared by the resources that use it\n  {limit}\n")?;
@@ -77,7 +83,12 @@ impl Display for Explanation<'_> {
 
 impl Display for ResourceSection {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        given!(out, matches in self.matches, "  {matches}\n");
+        for one in self.matches.iter().flat_map(|matches| matches.iter()) {
+            writeln!(out, "  {one}")?;
+        }
+        if !self.has_global() {
+            writeln!(out, "  The global limits and access list do not apply.")?;
+        }
         match self.mode {
             Mode::Enforce => {}
             Mode::DryRun => {
@@ -90,35 +101,81 @@ impl Display for ResourceSection {
             Priority::Normal => {}
             Priority::Critical => writeln!(out, "  Its calls are critical, and never shed.")?,
         }
-        if let Some(AccessSection { key, allow, deny }) = &self.access {
-            given!(out, names in allow, "  Lets in only callers whose {key} is {}.\n", list(names, " or "));
-            given!(out, names in deny, "  Keeps out callers whose {key} is {}.\n", list(names, " or "));
-        }
+        given!(out, part in self.priority_from, "  A request can give its own priority, in {part}.\n");
+        given!(out, access in self.access, "{access}");
         given!(out, breaker in self.breaker, "  {breaker}\n");
         given!(out, bulkhead in self.bulkhead, "  {bulkhead}\n");
-        for limit in &self.limits.0 {
-            match limit {
-                LimitUse::Named(name) => writeln!(out, "  Draws on the limit {name:?}.")?,
-                LimitUse::Inline(limit) => writeln!(out, "  {limit}")?,
-            }
-        }
+        self.limits.fmt(out)?;
         if self.limits.0.is_empty() && self.breaker.is_none() && self.bulkhead.is_none() {
-            writeln!(out, "  Has no limit, breaker or bulkhead.")?;
+            writeln!(out, "  Has no limit, breaker or bulkhead of its own.")?;
         }
         given!(out, header in self.cost_header, "  A request costs the number in its {header} header.\n");
         given!(out, cost in self.cost, "  A request{} costs {cost}.\n", if self.cost_header.is_some() { " without it" } else { "" });
         given!(out, timeout in self.timeout, "  A call that is still running after {timeout} has failed.\n");
         given!(out, statuses in self.failure_statuses, "  A response of {} is a failure.\n", list(statuses, " or "));
         given!(out, retry in self.retry, "  {retry}\n");
-        if let Some(FallbackSection { status, body, .. }) = &self.fallback {
-            writeln!(
-                out,
-                "  Falls back on a fixed response: status {}, {} bytes.",
-                status.unwrap_or(200),
-                body.len()
-            )?;
+        given!(out, fallback in self.fallback, "  {fallback}\n");
+        OwnResponses(&self.responses).fmt(out)
+    }
+}
+
+impl Display for AccessSection {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        given!(out, names in self.allow, "  Lets in only callers whose {} is {}.\n", self.key, list(names, " or "));
+        given!(out, names in self.deny, "  Keeps out callers whose {} is {}.\n", self.key, list(names, " or "));
+        Ok(())
+    }
+}
+
+impl Display for LimitList {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|limit| match limit {
+            LimitUse::Named(name) => writeln!(out, "  Draws on the limit {name:?}."),
+            LimitUse::Inline(limit) => writeln!(out, "  {limit}"),
+        })
+    }
+}
+
+struct OwnResponses<'a>(&'a Named<ResponseSection>);
+
+impl Display for OwnResponses<'_> {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        for (cause, ResponseSection { status, headers, body }) in self.0.iter() {
+            let parts = [
+                Some(status.map_or("the usual status".into(), |status| format!("status {status}"))),
+                (!headers.is_empty()).then(|| list(headers.names(), ", ")),
+                body.as_ref().map(|body| format!("a body of {} bytes", body.len())),
+            ];
+            let cause = if cause == "default" { "any cause that has no response of its own" } else { cause };
+            writeln!(out, "  Answers {cause} with {}.", list(parts.iter().flatten(), ", "))?;
         }
         Ok(())
+    }
+}
+
+impl Display for FallbackSection {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        out.write_str("Falls back")?;
+        given!(out, on in self.on, ", for {},", list(on.iter().map(|cause| cause.0), " or "));
+        if let Some(kept) = self.last_good.as_ref().and_then(|it| it.bounds(At(""), 0).ok()) {
+            write!(
+                out,
+                " on the last good response, for up to {} (room for {} of up to {} bytes){}",
+                kept.max_age,
+                kept.max_entries,
+                kept.max_bytes,
+                if self.has_fixed_response() { ", or else" } else { "" }
+            )?;
+        }
+        if self.has_fixed_response() {
+            write!(
+                out,
+                " on a fixed response: status {}, {} bytes",
+                self.status.unwrap_or(200),
+                self.body.len()
+            )?;
+        }
+        out.write_str(".")
     }
 }
 
@@ -132,6 +189,13 @@ impl Display for MatchSection {
         given!(out, host in self.host, " to {host}");
         given!(out, path in self.path, " for {path}");
         given!(out, prefix in self.path_prefix, " under {prefix}");
+        if !self.headers.is_empty() {
+            write!(
+                out,
+                " with {}",
+                list(self.headers.iter().map(|(name, value)| format!("{name}: {value}")), " and ")
+            )?;
+        }
         out.write_str(".")
     }
 }
@@ -139,8 +203,15 @@ impl Display for MatchSection {
 impl Display for LimitSection {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let Some(rate) = self.rate else { return Ok(()) };
-        let (count, period) = (rate.count(), rate.period());
+        let (count, period) = (rate.count, rate.length());
         match self.algorithm {
+            _ if count == 0 => out.write_str("Refuses every call")?,
+            Algorithm::FixedWindow if rate.period == Period::Month => {
+                write!(out, "Allows {count} in each calendar month")?
+            }
+            Algorithm::FixedWindow if rate.period == Period::Week => {
+                write!(out, "Allows {count} in each week from Monday")?
+            }
             Algorithm::TokenBucket => {
                 write!(out, "Allows a burst of {}, then {rate}", self.burst.unwrap_or(count))?
             }
@@ -163,6 +234,7 @@ impl Display for LimitSection {
             }
             Algorithm::SlidingLog => write!(out, "Never allows more than {count} in any {period}")?,
         }
+        given!(out, offset in self.utc_offset, " at UTC{offset}");
         given!(out, key in self.key, ", for each {key} (room for {} keys)", self.max_keys.unwrap_or(DEFAULT_MAX_KEYS));
         out.write_str(if self.cluster { ", across the cluster." } else { "." })?;
 
@@ -193,11 +265,19 @@ impl Display for LimitSection {
         if !self.refund_on.is_empty() {
             write!(out, " A response of {} is refunded.", list(&self.refund_on, " or "))?;
         }
+        let describe = |(name, OwnRate(own)): &(String, OwnRate)| {
+            let is_network =
+                self.key.as_ref().is_some_and(|key| key.to_string() == "ip") && name.contains('/');
+            let whose = if is_network { "each address in " } else { "" };
+            let Some(own) = own else { return format!("{whose}{name:?} is unlimited") };
+            let burst = own.burst.map(|burst| format!(" with a burst of {burst}")).unwrap_or_default();
+            format!("{whose}{name:?} gets {}{burst}", own.rate.unwrap_or(rate))
+        };
+        if !self.tiers.is_empty() {
+            let source = self.tier.as_ref().map_or("the call's tier".into(), ToString::to_string);
+            write!(out, " Tiers, by {source}: {}.", list(self.tiers.iter().map(describe), ", "))?;
+        }
         if !self.overrides.is_empty() {
-            let describe = |(key, own): &(String, OverrideSection)| {
-                let burst = own.burst.map(|burst| format!(" with a burst of {burst}")).unwrap_or_default();
-                format!("{key:?} gets {}{burst}", own.rate.unwrap_or(rate))
-            };
             write!(out, " Overrides: {}.", list(self.overrides.iter().map(describe), ", "))?;
         }
         Ok(())
@@ -246,9 +326,17 @@ impl Display for BreakerSection {
             }),
             self.consecutive_failures.map(|count| format!("when failures in a row reach {count}")),
         ];
+        match &self.key {
+            Some(key) => write!(
+                out,
+                "Each {key} has a breaker (room for {} keys), which",
+                self.max_keys.unwrap_or(DEFAULT_MAX_KEYS)
+            )?,
+            None => out.write_str("The breaker")?,
+        }
         write!(
             out,
-            "The breaker opens {}. It stays open for {}",
+            " opens {}. It stays open for {}",
             list(criteria.iter().flatten(), ", or "),
             rule.first_wait()
         )?;

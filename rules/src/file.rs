@@ -3,18 +3,23 @@
 use weir_core::internal::{MissingKey, Mode, WhenDown};
 use weir_core::{Duration, Priority, Rate};
 
-use crate::key::KeySource;
+use crate::key::{KeyPart, KeySource};
 use crate::network::Network;
+use crate::rate::{LimitRate, UtcOffset};
 use crate::read::{Complaint, Found, Setting};
 #[cfg(feature = "schema")]
 use crate::schema as shape;
 use crate::shapes::{choices, sections, words};
-use crate::values::{Fraction, LimitList, Named, Status, Version};
+use crate::values::{
+    FallbackCause, Fraction, LimitList, Matches, Named, Overrides, Status, TierList, Version,
+};
 
 pub(crate) const DEFAULT_BUCKETS: u32 = 10;
 pub(crate) const DEFAULT_COLD_FACTOR: u32 = 3;
 pub(crate) const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
 pub(crate) const DEFAULT_IPV6_PREFIX: u8 = 56;
+pub(crate) const DEFAULT_LAST_GOOD_BYTES: u32 = 64 << 10;
+pub(crate) const DEFAULT_LAST_GOOD_ENTRIES: u32 = 256;
 pub(crate) const DEFAULT_ATTEMPTS: u32 = 3;
 pub(crate) const DEFAULT_BUDGET_BURST: u32 = 10;
 
@@ -64,6 +69,8 @@ sections! {
         version: Version,
         /// How an HTTP host tells who a client is.
         http: Option<HttpSection>,
+        /// What every call faces, whether or not it matches a resource.
+        global: Option<GlobalSection>,
         /// Limits with names. Each is one allowance, wherever it is used.
         limits: Named<LimitSection>,
         /// The things that are protected, by name.
@@ -104,14 +111,28 @@ sections! {
         ipv6_prefix: Option<u8>,
         /// Which headers tell a client how much of a limit is left. Default: draft_11.
         rate_limit_headers: Dialect,
+        /// What to answer for each reason of refusal, for timed_out, or by default.
+        responses: Named<ResponseSection> as "shape::Responses",
+    }
+
+    /// What every call faces. It is charged all or nothing with the resource's own limits.
+    pub(crate) GlobalSection {
+        /// Who may call.
+        access: Option<AccessSection>,
+        /// Limits. With a resource's own, there can be 8.
+        limits: LimitList,
     }
 
     /// The rules for one protected thing.
     pub(crate) ResourceSection {
-        /// Which HTTP requests are calls to it. The most specific match wins.
-        matches = "match": Option<MatchSection>,
+        /// Which HTTP requests are calls to it: one match, or a list of alternatives. The most specific match wins.
+        matches = "match": Option<Matches>,
+        /// Whether its calls face `global` too. Default: true.
+        global: Option<bool>,
         /// The priority of calls that give none. Default: normal.
         priority: Priority as "shape::Priority",
+        /// Where a request says low, normal or critical, such as a header that a trusted hop sets.
+        priority_from: Option<KeyPart>,
         /// `dry_run` counts what would be refused, and admits it. `disabled` refuses every call.
         mode: Mode as "shape::Mode",
         /// Who may call.
@@ -134,25 +155,29 @@ sections! {
         retry: Option<RetrySection>,
         /// The HTTP response for a call that is refused or fails.
         fallback: Option<FallbackSection>,
+        /// As `http.responses`, for this resource.
+        responses: Named<ResponseSection> as "shape::Responses",
     }
 
     /// Which HTTP requests are calls to a resource. All that is given must match.
     pub(crate) MatchSection {
-        /// The host name.
+        /// The host name, or *.example.com for any under that.
         host: Option<String>,
-        /// The whole path.
+        /// The whole path. A segment such as {id} matches any, and is the key param:id.
         path: Option<String>,
         /// The start of the path.
         path_prefix: Option<String>,
         /// The methods, such as GET.
         methods: Vec<String>,
+        /// Headers that must have these values.
+        headers: Named<String>,
     }
 
     /// An access list: `allow` or `deny`.
     pub(crate) AccessSection {
         /// What callers are told apart by. Default: key.
         key: KeySource,
-        /// Only these are let in. A call with no key is refused.
+        /// Only these are let in: keys or, for ip, addresses and networks. A call with no key is refused.
         allow: Option<Vec<String>>,
         /// These are kept out.
         deny: Option<Vec<String>>,
@@ -162,8 +187,10 @@ sections! {
     pub(crate) LimitSection {
         /// How it counts. Default: token_bucket.
         algorithm: Algorithm,
-        /// How many, in how long. Required.
-        rate: Option<Rate> as "shape::Rate",
+        /// How many, in how long. A fixed_window can have the calendar's /week or /month. Zero refuses all. Required.
+        rate: Option<LimitRate> as "shape::Rate",
+        /// fixed_window: the time zone in which windows begin, such as +08:00. Default: UTC.
+        utc_offset: Option<UtcOffset>,
         /// token_bucket: how many can be spent at once. Default: the rate's count.
         burst: Option<u32>,
         /// warm_up: how long steady use takes to reach the full rate. Required.
@@ -192,8 +219,12 @@ sections! {
         max_keys: Option<u32>,
         /// Calls with no key `share` one allowance, `skip` the limit, or are refused (`refuse`). Default: share.
         missing_key: MissingKey as "shape::MissingKey",
-        /// Other settings for these keys.
-        overrides: Named<OverrideSection>,
+        /// Other settings for these keys or, for ip, for each address in these networks.
+        overrides: Overrides,
+        /// Where a request names its tier, such as jwt:plan. In code, a call gives its own.
+        tier: Option<KeyPart>,
+        /// Other settings for each key of these tiers. An unknown or missing tier gets the limit's own.
+        tiers: TierList,
         /// Gives the charge back when the response has one of these HTTP statuses.
         refund_on: Vec<Status>,
         /// token_bucket, fixed_window and sliding_window: one allowance across all machines.
@@ -204,10 +235,10 @@ sections! {
         mode: LimitMode,
     }
 
-    /// One key's own settings. What is not given is as in the limit.
+    /// The settings of one key, or of a tier. What is not given is as in the limit.
     pub(crate) OverrideSection {
         /// Its rate.
-        rate: Option<Rate> as "shape::Rate",
+        rate: Option<LimitRate> as "shape::Rate",
         /// Its burst.
         burst: Option<u32>,
     }
@@ -226,7 +257,7 @@ sections! {
         max_wait: Option<Duration> as "shape::Duration",
         /// Frees a slot whose holder has said nothing for this long, or up to a third longer. Default: never.
         max_hold: Option<Duration> as "shape::Duration",
-        /// Gives each key a bulkhead of its own, with no queue.
+        /// Gives each key a bulkhead, and a queue, of its own.
         key: Option<KeySource>,
         /// How many keys can have calls in flight before some must share. Default: 1000000.
         max_keys: Option<u32>,
@@ -260,6 +291,10 @@ sections! {
         probes: Option<u32>,
         /// A probe that has not reported after this long has failed. Default: 60s.
         probe_timeout: Option<Duration> as "shape::Duration",
+        /// Gives each key a breaker, and a Retry-After pause, of its own.
+        key: Option<KeySource>,
+        /// How many keys can have a breaker at one time. Any more have none. Default: 1000000.
+        max_keys: Option<u32>,
     }
 
     /// Retries, with capped exponential backoff.
@@ -286,8 +321,32 @@ sections! {
         on_refusal: bool,
     }
 
-    /// A fixed HTTP response.
+    /// What Weir answers for one cause. {reason}, {retry_after}, {limit}, {resource} and keys such as {ip} are filled in.
+    pub(crate) ResponseSection {
+        /// Its status. Default: the usual one for the cause.
+        status: Option<u16>,
+        /// Its headers. The content-type says how values in the body are escaped.
+        headers: Named<String>,
+        /// Its body. Default: the reason.
+        body: Option<String>,
+    }
+
+    /// Keeps successful GET responses, as far as a shared cache may.
+    pub(crate) LastGoodSection {
+        /// How long one stays good. Required.
+        max_age: Option<Duration> as "shape::Duration",
+        /// The longest body that is kept. Default: 65536.
+        max_bytes: Option<u32>,
+        /// How many are kept. The oldest goes first. Default: 256.
+        max_entries: Option<u32>,
+    }
+
+    /// What answers in place of a failure, a timeout or a refusal: the last good response, or else a fixed one.
     pub(crate) FallbackSection {
+        /// The causes that it answers. Default: all but denied.
+        on: Option<Vec<FallbackCause>>,
+        /// Answers with the last good response, where there is one.
+        last_good: Option<LastGoodSection>,
         /// Its status. Default: 200.
         status: Option<u16>,
         /// Its headers.
@@ -322,6 +381,24 @@ sections! {
         below: Option<f64>,
         /// The highest priority that it may shed. Default: normal.
         sheds: Sheds,
+    }
+}
+
+impl ResourceSection {
+    pub fn has_global(&self) -> bool {
+        self.global != Some(false)
+    }
+}
+
+impl FallbackSection {
+    /// Whether it answers this reason, `failed` or `timed_out`. A denied caller gets no fallback.
+    pub fn answers(&self, cause: &str) -> bool {
+        cause != "denied" && self.on.as_ref().is_none_or(|on| on.iter().any(|listed| listed.0 == cause))
+    }
+
+    /// With `last_good` alone, a request that has none gets what it would have got anyway.
+    pub fn has_fixed_response(&self) -> bool {
+        self.last_good.is_none() || self.status.is_some() || !self.headers.is_empty() || !self.body.is_empty()
     }
 }
 

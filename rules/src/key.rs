@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::error::suggestion;
+use crate::http::pattern::is_param_name;
 use crate::read::{Complaint, Found, Setting};
 use crate::values::is_token;
 
@@ -22,6 +23,54 @@ pub enum KeyPart {
     Query(String),
     /// `property:PATH`, in Envoy.
     Property(String),
+    /// `param:NAME`: the segment of the path that `{NAME}` matched.
+    Param(String),
+    /// `jwt:CLAIM`, in a token that the host has verified.
+    Claim(String),
+    /// `key:NAME`: one of several keys that the caller passes.
+    Named(String),
+}
+
+impl KeyPart {
+    pub(crate) fn read(text: &str) -> Result<Self, Complaint> {
+        const KINDS: [&str; 9] = [
+            "key",
+            "ip",
+            "header:NAME",
+            "cookie:NAME",
+            "query:NAME",
+            "param:NAME",
+            "jwt:CLAIM",
+            "property:PATH",
+            "key:NAME",
+        ];
+        let (kind, name) = text.split_once(':').unwrap_or((text, ""));
+        Ok(match (kind.trim(), name.trim()) {
+            ("key", "") => Self::Given,
+            ("ip", "") => Self::Ip,
+            ("header", name) if is_token(name.strip_prefix(':').unwrap_or(name)) => {
+                Self::Header(name.to_ascii_lowercase())
+            }
+            ("cookie", name) if is_token(name) => Self::Cookie(name.into()),
+            ("query", name) if !name.is_empty() => Self::Query(name.into()),
+            ("property", name) if !name.is_empty() => Self::Property(name.into()),
+            ("param", name) if is_param_name(name) => Self::Param(name.into()),
+            ("jwt", name) if !name.is_empty() => Self::Claim(name.into()),
+            ("key", name) if is_param_name(name) => Self::Named(name.into()),
+            (kind, _) => {
+                let hint = suggestion(if kind == "claim" { "jwt" } else { kind }, &mut KINDS.into_iter());
+                let kinds = KINDS.join("`, `");
+                return Err(Complaint::Because(format!(
+                    "cannot read \"{text}\": a key is one of `{kinds}`{hint}"
+                )));
+            }
+        })
+    }
+
+    /// Whether only the caller can supply it.
+    pub(crate) const fn is_given(&self) -> bool {
+        matches!(self, Self::Given | Self::Named(_))
+    }
 }
 
 impl Setting for KeyPart {
@@ -35,27 +84,7 @@ impl Setting for KeyPart {
 
     fn set(&mut self, found: Found<'_>) -> Result<(), Complaint> {
         let Found::Text(text) = found else { return Err(Complaint::Kind) };
-        let (kind, name) = text.split_once(':').unwrap_or((text, ""));
-        *self = match (kind.trim(), name.trim()) {
-            ("key", "") => Self::Given,
-            ("ip", "") => Self::Ip,
-            ("header", name) if is_token(name.strip_prefix(':').unwrap_or(name)) => {
-                Self::Header(name.to_ascii_lowercase())
-            }
-            ("cookie", name) if is_token(name) => Self::Cookie(name.into()),
-            ("query", name) if !name.is_empty() => Self::Query(name.into()),
-            ("property", name) if !name.is_empty() => Self::Property(name.into()),
-            (kind, _) => {
-                return Err(Complaint::Because(format!(
-                    "cannot read \"{text}\": a key is `key`, `ip`, `header:NAME`, `cookie:NAME`, `query:NAME` or `property:PATH`{}",
-                    suggestion(
-                        kind,
-                        &mut ["key", "ip", "header:NAME", "cookie:NAME", "query:NAME", "property:PATH"]
-                            .into_iter()
-                    )
-                )));
-            }
-        };
+        *self = Self::read(text)?;
         Ok(())
     }
 }
@@ -69,6 +98,9 @@ impl fmt::Display for KeyPart {
             Self::Cookie(name) => write!(out, "cookie:{name}"),
             Self::Query(name) => write!(out, "query:{name}"),
             Self::Property(path) => write!(out, "property:{path}"),
+            Self::Param(name) => write!(out, "param:{name}"),
+            Self::Claim(name) => write!(out, "jwt:{name}"),
+            Self::Named(name) => write!(out, "key:{name}"),
         }
     }
 }
@@ -83,6 +115,12 @@ impl KeySource {
     /// The parts that together make the key. There is at least one.
     pub fn parts(&self) -> &[KeyPart] {
         &self.parts
+    }
+}
+
+impl From<KeyPart> for KeySource {
+    fn from(part: KeyPart) -> Self {
+        Self { parts: vec![part] }
     }
 }
 

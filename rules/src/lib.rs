@@ -34,6 +34,7 @@ pub mod http;
 mod key;
 mod network;
 mod order;
+mod rate;
 mod read;
 #[cfg(feature = "schema")]
 mod schema;
@@ -45,8 +46,8 @@ mod values;
 use std::fmt::Display;
 
 use serde::Deserializer;
-use weir_core::internal::{Memory, Mode, Plan};
-use weir_core::{Duration, Instant, Reading};
+use weir_core::internal::{LimitRule, Memory, Mode, Plan, Store};
+use weir_core::{Duration, Instant, Reading, ResourceId};
 
 pub use crate::advice::Feature;
 use crate::compile::{Compiled, compile};
@@ -71,6 +72,10 @@ pub use crate::statistics::quoted;
 pub const MAX_FILE_BYTES: usize = 4 << 20;
 /// The most memory that a file's limits, breakers and queues may need: 256 MiB.
 const MAX_STATE_BYTES: u64 = 256 << 20;
+/// The most that the bodies of a file's last good responses may come to: 1 GiB.
+const MAX_LAST_GOOD_BYTES: u64 = 1 << 30;
+/// In the statistics of rules that have `global`, the name for the calls that match no resource.
+const UNMATCHED: &str = "_unmatched";
 /// The most different `key` settings in one file.
 const MAX_KEY_SOURCES: usize = 64;
 
@@ -99,7 +104,8 @@ impl Host {
         Self { preallocates: true, ..self }
     }
 
-    /// Aligns fixed windows to UTC, given the Unix time at which the engine's clock read zero.
+    /// Aligns fixed windows to UTC, given the Unix time at which the engine's clock read zero. Without this, those that
+    /// follow the calendar take the clock for Unix time.
     #[must_use]
     pub const fn clock_zero_at(self, unix_time: Duration) -> Self {
         Self { utc_offset: Some(unix_time), ..self }
@@ -111,6 +117,10 @@ impl Host {
     #[must_use]
     pub const fn expire_slots_after(self, expiry: Duration) -> Self {
         Self { slot_expiry: Some(expiry), ..self }
+    }
+
+    fn align(&self, rule: LimitRule) -> LimitRule {
+        self.utc_offset.map_or(rule, |offset| rule.aligned(offset))
     }
 }
 
@@ -192,8 +202,9 @@ impl RuleFile {
     /// What to log on a [`Change::TableFull`](weir_core::Change::TableFull) of the resource at this position.
     #[doc(hidden)]
     pub fn table_full_warning(&self, resource: Option<usize>) -> String {
+        let or_else = if self.has_keyed_breaker(resource) { ", or have no breaker" } else { "" };
         format!(
-            "{} has no room for more keys, so new ones share an allowance and may be refused early; raise max_keys",
+            "{} has no room for more keys, so new ones share an allowance and may be refused early{or_else}; raise max_keys",
             quoted(self.name(resource).unwrap_or_default())
         )
     }
@@ -206,13 +217,47 @@ impl RuleFile {
     /// The name of the resource at this position.
     #[doc(hidden)]
     pub fn name(&self, resource: Option<usize>) -> Option<&str> {
-        self.file.resources.get(resource?).map(|(name, _)| name.as_str())
+        Some(self.file.resources.get(resource?).map_or(UNMATCHED, |(name, _)| name))
+    }
+
+    /// All that has statistics in an engine for these rules: each resource and, if they have `global`, the calls to none.
+    #[doc(hidden)]
+    pub fn counted<S: Store>(&self, engine: &weir_core::Engine<Heap, S>) -> Vec<(&str, ResourceId)> {
+        let resources = self.resources().filter_map(|name| Some((name, engine.resource(name)?)));
+        resources.chain(self.file.global.as_ref().map(|_| (UNMATCHED, ResourceId::UNMATCHED))).collect()
+    }
+
+    /// What a resource's limit at this [position](weir_core::Refusal::limit_position) is called, in an engine for these
+    /// rules: its name or, if it has none, its place, such as `login[0]` or `global[1]`.
+    pub fn limit_name<S: Store>(
+        &self,
+        engine: &weir_core::Engine<Heap, S>,
+        resource: ResourceId,
+        position: usize,
+    ) -> Option<&str> {
+        self.limit_label(engine.plan().limit_at(resource, position)?)
+    }
+
+    /// The key sources whose bits are set.
+    fn sources(&self, bits: u64) -> impl Iterator<Item = &(u64, KeySource)> {
+        self.key_sources
+            .iter()
+            .enumerate()
+            .filter(move |(bit, _)| bits >> bit & 1 != 0)
+            .map(|(_, source)| source)
     }
 
     /// Whether the resource at this position has a breaker.
     #[doc(hidden)]
     pub fn has_breaker(&self, resource: usize) -> bool {
         self.file.resources.get(resource).is_some_and(|(_, section)| section.breaker.is_some())
+    }
+
+    /// Whether it has one for each key.
+    #[doc(hidden)]
+    pub fn has_keyed_breaker(&self, resource: Option<usize>) -> bool {
+        let section = resource.and_then(|position| self.file.resources.get(position));
+        section.and_then(|(_, section)| section.breaker.as_ref()).is_some_and(|breaker| breaker.key.is_some())
     }
 
     /// Whether they have a `system` section.
@@ -239,7 +284,7 @@ impl RuleFile {
 
     /// What is allowed, but probably not meant.
     pub fn warnings(&self) -> Vec<Problem> {
-        self.file.warnings()
+        [self.route_warnings(), self.file.warnings()].concat()
     }
 
     /// The paths of the settings that need this feature. A host that lacks it should report them.

@@ -3,10 +3,13 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use weir_core::internal::Networks;
+
+use crate::Heap;
 use crate::read::Complaint;
 
 /// A network, or one address.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Network {
     first: IpAddr,
     prefix: u32,
@@ -37,9 +40,34 @@ impl Network {
         Ok(Self { first: first.to_canonical(), prefix: prefix - mapping_bits })
     }
 
-    pub fn contains(self, address: IpAddr) -> bool {
-        masked(address, self.prefix) == self.first
+    fn last(self) -> IpAddr {
+        match self.first {
+            IpAddr::V4(v4) => Ipv4Addr::from_bits(v4.to_bits() | u32::MAX.unbounded_shr(self.prefix)).into(),
+            IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() | u128::MAX.unbounded_shr(self.prefix)).into(),
+        }
     }
+
+    pub fn only_address(self) -> Option<IpAddr> {
+        Some(self.first).filter(|first| *first == self.last())
+    }
+}
+
+/// Puts networks in order of first address, and then the widest first.
+pub(crate) fn sort(networks: &mut [(Network, u64)]) {
+    crate::order::sort(networks, |(Network { first, prefix }, _)| match first {
+        IpAddr::V4(v4) => [&[4], &v4.octets()[..], &[*prefix as u8]].concat(),
+        IpAddr::V6(v6) => [&[6], &v6.octets()[..], &[*prefix as u8]].concat(),
+    });
+}
+
+/// A table in which an address finds the value of the narrowest network that it is in.
+pub(crate) fn table(mut networks: Vec<(Network, u64)>) -> Networks<Heap> {
+    sort(&mut networks);
+    let mut table = Networks::default();
+    for (network, value) in networks {
+        table.push(network.first..=network.last(), value).expect("out of memory");
+    }
+    table
 }
 
 impl fmt::Display for Network {

@@ -10,7 +10,7 @@ use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
 use crate::error::{Problem, suggestion};
 use crate::order::repeated;
 
-/// The most entries in any one mapping: resources, named limits, or a limit's overrides.
+/// The most entries in a mapping, such as the resources, that has no limit of its own.
 pub const MAX_NAMES: usize = 10_000;
 const MAX_NAME_BYTES: usize = 1_024;
 
@@ -62,6 +62,11 @@ pub(crate) trait Setting {
     /// The place for a mapping's entry or, with no name, for a list's next item.
     fn part(&mut self, _name: Option<&str>) -> Result<&mut dyn Setting, Complaint> {
         Err(Complaint::Kind)
+    }
+
+    /// The most entries that it can have, if it is a mapping.
+    fn max_names(&self) -> usize {
+        MAX_NAMES
     }
 
     /// Whether YAML's `123` or `true` is meant as text here.
@@ -225,8 +230,8 @@ impl<'de, const UNTYPED: bool> Visitor<'de> for Reader<'_, UNTYPED> {
                 let Some(again) = repeated(&names) else { return Ok(()) };
                 break format!("\"{again}\" is here twice");
             }
-            if names.len() == MAX_NAMES {
-                break format!("there can be at most {MAX_NAMES} of these");
+            if names.len() == self.setting.max_names() {
+                break format!("there can be at most {} of these", names.len());
             }
             if name.len() > MAX_NAME_BYTES {
                 break format!("a name can be at most {MAX_NAME_BYTES} bytes");

@@ -5,11 +5,11 @@ use std::borrow::Cow;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use weir_core::internal::MAX_LIMITS;
 
-use crate::file::{Document, LimitSection};
-use crate::key::KeySource;
+use crate::file::{Document, LimitSection, MatchSection, OverrideSection, ResponseSection};
+use crate::key::{KeyPart, KeySource};
 use crate::network::Network;
-use crate::read::MAX_NAMES;
-use crate::values::{Fraction, LimitList, Named, Status, Version};
+use crate::rate::UtcOffset;
+use crate::values::{FallbackCause, Fraction, LimitList, Matches, Named, OwnRate, Status, Version};
 
 /// The rule file's JSON Schema. It checks names and kinds of value; loading the file checks the rest.
 pub fn json_schema() -> Schema {
@@ -25,6 +25,7 @@ pub(crate) struct Priority;
 pub(crate) struct Mode;
 pub(crate) struct MissingKey;
 pub(crate) struct WhenDown;
+pub(crate) struct Responses;
 
 macro_rules! schemas {
     ($($type:ident($generator:pat) => $schema:tt)+) => {$(
@@ -51,11 +52,28 @@ schemas! {
     Fraction(_) => { "anyOf": [{ "type": "number", "minimum": 0, "maximum": 1 }, { "type": "string", "pattern": r"%\s*$" }] }
     Status(_) => { "anyOf": [{ "type": "integer", "minimum": 100, "maximum": 599 }, { "type": "string", "pattern": "^[1-5]([0-9]{2}|[xX]{2})$" }] }
     Network(_) => { "type": "string", "examples": ["192.0.2.0/24", "2001:db8::1"] }
+    UtcOffset(_) => { "type": "string", "pattern": r"^\s*[+-][01][0-9]:[0-5][0-9]\s*$", "examples": ["+08:00", "-05:00"] }
+    FallbackCause(_) => { "enum": FallbackCause::names() }
+    OwnRate(generator) => { "anyOf": [generator.subschema_for::<OverrideSection>(), { "const": "unlimited" }] }
+    Matches(generator) => {
+        "anyOf": [
+            generator.subschema_for::<MatchSection>(),
+            { "type": "array", "minItems": 1, "maxItems": Matches::MAX, "items": generator.subschema_for::<MatchSection>() }
+        ]
+    }
+    Responses(generator) => {
+        "type": ["object", "null"],
+        "additionalProperties": false,
+        "properties": serde_json::Map::from_iter(
+            crate::http::responses::causes().into_iter().map(|cause| (cause.into(), generator.subschema_for::<ResponseSection>().into()))
+        )
+    }
+    KeyPart(_) => { "type": "string", "examples": ["header:x-plan", "jwt:plan"] }
     KeySource(_) => {
         "type": ["string", "array"],
         "items": { "type": "string" },
         "minItems": 1,
-        "examples": ["key", "ip", "header:x-api-key", "cookie:session", "query:token", ["ip", "header:x-user"]]
+        "examples": ["key", "ip", "header:x-api-key", "cookie:session", "query:token", "param:id", "jwt:sub", ["ip", "header:x-user"]]
     }
     LimitList(generator) => {
         "type": ["array", "null"],
@@ -64,7 +82,7 @@ schemas! {
     }
 }
 
-impl<T: JsonSchema> JsonSchema for Named<T> {
+impl<T: JsonSchema, const MAX: usize> JsonSchema for Named<T, MAX> {
     fn inline_schema() -> bool {
         true
     }
@@ -75,6 +93,6 @@ impl<T: JsonSchema> JsonSchema for Named<T> {
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         let values = generator.subschema_for::<Option<T>>();
-        json_schema!({ "type": ["object", "null"], "maxProperties": MAX_NAMES, "additionalProperties": values })
+        json_schema!({ "type": ["object", "null"], "maxProperties": MAX, "additionalProperties": values })
     }
 }

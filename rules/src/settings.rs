@@ -1,15 +1,18 @@
 //! Turns each section into the core's settings, and refuses the combinations that make no sense.
 
-use std::net::IpAddr;
-
 use weir_core::internal::step::SystemStep;
-use weir_core::internal::{AdaptiveRule, BreakerRule, LimitRule, RetryRule, SystemRule, WhenDown};
+use weir_core::internal::{
+    AdaptiveRule, Allows, BreakerRule, Calendar, LimitRule, RetryRule, SystemRule, WhenDown,
+};
 use weir_core::{ConfigError, Duration, Gauge, Rate};
 
 use crate::error::{At, Problem};
 use crate::file::*;
-use crate::key::{KeyPart, KeySource};
-use crate::values::is_token;
+use crate::http::last_good::Bounds;
+use crate::http::responses::check_head;
+use crate::key::KeySource;
+use crate::rate::{LimitRate, Period};
+use crate::values::{OwnRate, is_token};
 use crate::{Heap, Host};
 
 /// Applies each listed setting that the section gives, through the rule's method of the same name.
@@ -21,22 +24,49 @@ macro_rules! apply {
     )+};
 }
 
+/// What a limit, one of its overrides or one of its tiers allows.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    pub rate: LimitRate,
+    pub burst: Option<u32>,
+    pub allows: Allows,
+}
+
 impl LimitSection {
-    pub fn rate(&self, at: At<'_>) -> Result<Rate, Problem> {
-        self.rate.ok_or_else(|| at.fault("rate", "a limit needs a rate, such as 100/s"))
+    /// Its own terms, or those of an override or a tier.
+    pub fn terms(&self, at: At<'_>, own: Option<&OwnRate>) -> Result<Terms, Problem> {
+        let settings = own.and_then(|own| own.0.as_ref());
+        let rate = settings.and_then(|own| own.rate).or(self.rate);
+        let rate = rate.ok_or_else(|| at.fault("rate", "a limit needs a rate, such as 100/s"))?;
+        let allows = match own {
+            Some(OwnRate(None)) => Allows::Everything,
+            _ if rate.count == 0 => Allows::Nothing,
+            _ => Allows::Rate,
+        };
+        Ok(Terms { rate, burst: settings.and_then(|own| own.burst).or(self.burst), allows })
     }
 
-    pub fn entries(&self, rate: Rate) -> u32 {
-        self.entries.unwrap_or(rate.count().min(if self.key.is_some() { 32 } else { 1_024 }))
+    pub fn entries(&self, rate: LimitRate) -> u32 {
+        self.entries.unwrap_or(rate.count.clamp(1, if self.key.is_some() { 32 } else { 1_024 }))
     }
 
-    /// The rule for a limit like this one, but with this rate and burst.
-    pub fn rule(&self, at: At<'_>, rate: Rate, burst: Option<u32>) -> Result<LimitRule, Problem> {
+    /// The rule for a limit like this one, but on these terms. A log has this many `entries`, or as many as suit its rate.
+    pub fn rule(&self, at: At<'_>, terms: Terms, entries: Option<u32>) -> Result<LimitRule, Problem> {
+        let (burst, entries) = (terms.burst, entries.unwrap_or(self.entries(terms.rate)));
+        // A rate of zero is never asked, but its rule keeps what was spent before.
+        let count = if terms.rate.count == 0 { self.reserve.unwrap_or(0).max(1) } else { terms.rate.count };
+        let rate = Rate::new(count, terms.rate.length());
+        at.require(
+            terms.rate.period != Period::Month || self.algorithm == Algorithm::FixedWindow,
+            "rate",
+            "a month is the calendar's, so it needs algorithm: fixed_window; for a rolling one, write /30d",
+        )?;
         for (is_given, field, owner) in [
             (burst.is_some(), "burst", Algorithm::TokenBucket),
             (self.warm_up.is_some(), "warm_up", Algorithm::WarmUp),
             (self.cold_factor.is_some(), "cold_factor", Algorithm::WarmUp),
             (self.buckets.is_some(), "buckets", Algorithm::SlidingWindow),
+            (self.utc_offset.is_some(), "utc_offset", Algorithm::FixedWindow),
             (self.entries.is_some(), "entries", Algorithm::SlidingLog),
         ] {
             if is_given && self.algorithm != owner {
@@ -69,11 +99,14 @@ impl LimitSection {
                 })?;
                 LimitRule::warm_up(rate, warm_up, self.cold_factor.unwrap_or(DEFAULT_COLD_FACTOR))
             }
-            Algorithm::FixedWindow => Ok(LimitRule::fixed_window(rate)),
+            Algorithm::FixedWindow => Ok(match terms.rate.calendar(self.utc_offset.unwrap_or_default()) {
+                calendar if calendar == Calendar::default() => LimitRule::fixed_window(rate),
+                calendar => LimitRule::fixed_window(rate).on_calendar(calendar),
+            }),
             Algorithm::SlidingWindow => {
                 LimitRule::sliding_window(rate, self.buckets.unwrap_or(DEFAULT_BUCKETS))
             }
-            Algorithm::SlidingLog => LimitRule::sliding_log(rate, self.entries(rate)),
+            Algorithm::SlidingLog => LimitRule::sliding_log(rate, entries),
         })?;
         if self.cluster {
             at.check(rule.for_cluster())?;
@@ -91,7 +124,7 @@ impl LimitSection {
     }
 }
 
-/// The `max_keys` of a limit or a bulkhead, once it is found sound.
+/// The `max_keys` of a limit, a bulkhead or a breaker, once it is found sound.
 pub(crate) fn max_keys(
     at: At<'_>,
     key: Option<&KeySource>,
@@ -102,33 +135,11 @@ pub(crate) fn max_keys(
     Ok(max_keys)
 }
 
-/// A key that an override or an access list names, as calls will bring it. One that could never match is an error.
-pub(crate) fn listed_key(
-    at: At<'_>,
-    field: &str,
-    source: &KeySource,
-    name: &str,
-) -> Result<Vec<u8>, Problem> {
-    at.require(source.parts().len() == 1, field, "keys can be listed only where the key has a single part")?;
-    if source.parts() != [KeyPart::Ip] {
-        return Ok(name.into());
-    }
-    match name.parse::<IpAddr>() {
-        Ok(address) => Ok(address.to_canonical().to_string().into()),
-        Err(_) => Err(at.fault(field, &format!("the key is ip, and \"{name}\" is not a single address"))),
-    }
-}
-
 impl BulkheadSection {
     pub fn rule(&self, at: At<'_>, host: &Host) -> Result<LimitRule, Problem> {
         let calls = self
             .max_concurrent
             .ok_or_else(|| at.fault("max_concurrent", "a bulkhead needs max_concurrent"))?;
-        at.require(
-            self.queue == 0 || self.key.is_none(),
-            "queue",
-            "a bulkhead with a key cannot have a queue",
-        )?;
         at.require(
             self.queue > 0 || self.max_wait.is_none(),
             "max_wait",
@@ -247,55 +258,34 @@ impl ResourceSection {
     pub fn check_http(&self, at: At<'_>) -> Result<(), Problem> {
         if let Some(matches) = &self.matches {
             at.require(
-                matches.path.is_none() || matches.path_prefix.is_none(),
+                !matches.is_empty(),
                 "match",
-                "a match has path or path_prefix, not both",
+                "this list is empty; to take every request, write match: {}",
             )?;
-            for (field, path) in [("match.path", &matches.path), ("match.path_prefix", &matches.path_prefix)]
-            {
-                let is_plain =
-                    path.as_ref().is_none_or(|path| path.starts_with('/') && !path.contains(['?', '#', '*']));
-                at.require(is_plain, field, "a path begins with /, and has no query and no wildcard")?;
-            }
-            at.require(matches.methods.len() <= 32, "match.methods", "there can be at most 32 of these")?;
-            let is_method =
-                |method: &String| is_token(method) && !method.bytes().any(|byte| byte.is_ascii_lowercase());
-            at.require(
-                matches.methods.iter().all(is_method),
-                "match.methods",
-                "a method is one word in capitals, such as POST",
-            )?;
-            let is_host = matches.host.as_ref().is_none_or(|host| {
-                let has_port = host.contains(':') && !host.ends_with(']');
-                !host.is_empty() && !host.contains(['/', ' ', '*']) && !has_port
-            });
-            at.require(
-                is_host,
-                "match.host",
-                "a host is a name such as api.example.com, with no scheme, port or wildcard",
-            )?;
+            matches.with_fields().try_for_each(|(field, one)| one.check(At(&format!("{}.{field}", at.0))))?;
         }
         at.require(
             self.cost_header.as_deref().is_none_or(is_token),
             "cost_header",
             "a header has a one-word name",
         )?;
-        if let Some(fallback) = &self.fallback {
-            at.require(
-                fallback.status.is_none_or(|status| (200..600).contains(&status)),
-                "fallback.status",
-                "a status is from 200 to 599",
-            )?;
-            for (name, value) in fallback.headers.iter() {
-                let is_header =
-                    is_token(name) && value.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\t'));
-                at.require(
-                    is_header,
-                    &format!("fallback.headers.{name}"),
-                    "a header has a one-word name, and a value in ASCII on one line",
-                )?;
-            }
-        }
-        Ok(())
+        let Some(fallback) = &self.fallback else { return Ok(()) };
+        let has_causes = fallback.on.as_ref().is_none_or(|on| (1..=32).contains(&on.len()));
+        at.require(has_causes, "fallback.on", "this lists from 1 to 32 causes; for all, leave it out")?;
+        check_head(At(&format!("{}.fallback", at.0)), fallback.status, &fallback.headers)
+    }
+}
+
+impl LastGoodSection {
+    /// `resource` is the identity of the one that it is in.
+    pub fn bounds(&self, at: At<'_>, resource: u64) -> Result<Bounds, Problem> {
+        let max_age = self.max_age.filter(|age| !age.is_zero());
+        let max_age =
+            max_age.ok_or_else(|| at.fault("max_age", "last_good needs a max_age, such as 5min"))?;
+        let max_bytes = self.max_bytes.unwrap_or(DEFAULT_LAST_GOOD_BYTES);
+        let max_entries = self.max_entries.unwrap_or(DEFAULT_LAST_GOOD_ENTRIES);
+        at.require((1..=4 << 20).contains(&max_bytes), "max_bytes", "max_bytes must be from 1 to 4194304")?;
+        at.require((1..=4_096).contains(&max_entries), "max_entries", "max_entries must be from 1 to 4096")?;
+        Ok(Bounds { resource, max_age, max_bytes, max_entries })
     }
 }

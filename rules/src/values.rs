@@ -5,11 +5,12 @@ use std::ops::Deref;
 use std::str::FromStr;
 
 use weir_core::internal::MAX_LIMITS;
-use weir_core::{ConfigError, Duration, Rate, Share};
+use weir_core::{ConfigError, Duration, Rate, Reason, Share};
 
-use crate::file::LimitSection;
+use crate::file::{LimitSection, MatchSection, OverrideSection};
 use crate::network::Network;
-use crate::read::{Complaint, Found, Setting};
+use crate::rate::{LimitRate, UtcOffset};
+use crate::read::{Complaint, Found, MAX_NAMES, Setting, position};
 
 /// Implements [`Setting`] for values with no parts. What matches no arm is the wrong kind.
 macro_rules! scalars {
@@ -54,6 +55,15 @@ scalars! {
     Rate = const { Rate::per_second(1) }, "a count over a duration, such as 100/s or 5/10min" {
         Found::Text(text) => parsed(text)?,
     }
+    LimitRate = LimitRate::BLANK, "a count over a duration, such as 100/s or 5/10min" {
+        Found::Text(text) => LimitRate::read(text)?,
+    }
+    UtcOffset = UtcOffset(0), "a fixed offset from -14:00 to +14:00, such as \"+08:00\"" {
+        Found::Text(text) => UtcOffset::read(text)?,
+    }
+    FallbackCause = FallbackCause(""), "a cause, such as failed, timed_out or breaker_open" {
+        Found::Text(text) => FallbackCause::read(text)?,
+    }
     Version = Version, "the number 1" {
         Found::Number(version) => Version::read(whole(version)?)?,
     }
@@ -90,17 +100,20 @@ impl Setting for String {
     }
 }
 
-/// A mapping, in the file's order.
-#[derive(Clone, Debug)]
-pub(crate) struct Named<T>(Vec<(String, T)>);
+pub(crate) type Overrides = Named<OwnRate, 100_000>;
+pub(crate) type TierList = Named<OwnRate, 256>;
 
-impl<T> Default for Named<T> {
+/// A mapping of up to `MAX` entries, in the file's order.
+#[derive(Clone, Debug)]
+pub(crate) struct Named<T, const MAX: usize = MAX_NAMES>(Vec<(String, T)>);
+
+impl<T, const MAX: usize> Default for Named<T, MAX> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<T> Deref for Named<T> {
+impl<T, const MAX: usize> Deref for Named<T, MAX> {
     type Target = [(String, T)];
 
     fn deref(&self) -> &Self::Target {
@@ -108,7 +121,7 @@ impl<T> Deref for Named<T> {
     }
 }
 
-impl<T> Named<T> {
+impl<T, const MAX: usize> Named<T, MAX> {
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.iter().map(|(name, _)| name.as_str())
     }
@@ -118,7 +131,7 @@ impl<T> Named<T> {
     }
 }
 
-impl<T: Setting> Setting for Named<T> {
+impl<T: Setting, const MAX: usize> Setting for Named<T, MAX> {
     fn blank() -> Self {
         Self::default()
     }
@@ -135,6 +148,104 @@ impl<T: Setting> Setting for Named<T> {
         let index = self.len();
         self.0.push((name.unwrap_or_default().into(), T::blank()));
         Ok(&mut self.0[index].1)
+    }
+
+    fn max_names(&self) -> usize {
+        MAX
+    }
+}
+
+/// The settings of an override or a tier. With none, it is `unlimited`.
+#[derive(Clone, Debug)]
+pub(crate) struct OwnRate(pub Option<OverrideSection>);
+
+impl Setting for OwnRate {
+    fn blank() -> Self {
+        Self(Some(OverrideSection::default()))
+    }
+
+    fn expected(&self) -> &'static str {
+        "settings such as { rate: 100/s }, or unlimited"
+    }
+
+    fn set(&mut self, found: Found<'_>) -> Result<(), Complaint> {
+        match found {
+            Found::Text("unlimited") => self.0 = None,
+            Found::Mapping | Found::Nothing => {}
+            _ => return Err(Complaint::Kind),
+        }
+        Ok(())
+    }
+
+    fn part(&mut self, name: Option<&str>) -> Result<&mut dyn Setting, Complaint> {
+        self.0.part(name)
+    }
+}
+
+/// One `match`, or a list of alternatives.
+#[derive(Clone, Debug)]
+pub(crate) struct Matches {
+    all: Vec<MatchSection>,
+    pub is_list: bool,
+}
+
+impl Matches {
+    pub const MAX: usize = 256;
+
+    /// Each with its place in the resource.
+    pub fn with_fields(&self) -> impl Iterator<Item = (String, &MatchSection)> {
+        let field = |index| if self.is_list { format!("match[{index}]") } else { "match".into() };
+        self.all.iter().enumerate().map(move |(index, one)| (field(index), one))
+    }
+}
+
+impl Deref for Matches {
+    type Target = [MatchSection];
+
+    fn deref(&self) -> &Self::Target {
+        &self.all
+    }
+}
+
+impl Setting for Matches {
+    fn blank() -> Self {
+        Self { all: Vec::new(), is_list: false }
+    }
+
+    fn expected(&self) -> &'static str {
+        "settings such as { path: /login }, or a list of those"
+    }
+
+    fn set(&mut self, found: Found<'_>) -> Result<(), Complaint> {
+        self.is_list = matches!(found, Found::List);
+        if self.is_list { Ok(()) } else { self.all.part(None)?.set(found) }
+    }
+
+    fn part(&mut self, name: Option<&str>) -> Result<&mut dyn Setting, Complaint> {
+        match self.all.len() {
+            1 if !self.is_list => self.all[0].part(name),
+            Self::MAX => Err(Complaint::Because(format!("there can be at most {} of these", Self::MAX))),
+            _ => self.all.part(name),
+        }
+    }
+}
+
+/// One of the causes that a fallback answers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FallbackCause(pub &'static str);
+
+impl FallbackCause {
+    pub fn names() -> Vec<&'static str> {
+        let refusals = Reason::REFUSALS.iter().filter(|reason| **reason != Reason::Denied);
+        ["failed", "timed_out"].into_iter().chain(refusals.map(|reason| reason.name())).collect()
+    }
+
+    fn read(text: &str) -> Result<Self, Complaint> {
+        if text == Reason::Denied.name() {
+            return Err(Complaint::Because("a denied caller gets no fallback; use responses.denied".into()));
+        }
+        let names = Self::names();
+        Ok(Self(names[position("cause", text, &names)?]))
     }
 }
 
@@ -214,6 +325,12 @@ impl fmt::Display for Status {
 pub(crate) fn is_token(text: &str) -> bool {
     !text.is_empty()
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
+}
+
+pub(crate) const NOT_A_HEADER: &str = "a header has a one-word name, and a value in ASCII on one line";
+
+pub(crate) fn is_header_value(text: &str) -> bool {
+    text.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\t'))
 }
 
 /// One of a resource's limits.

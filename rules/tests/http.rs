@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use weir_core::internal::{CallState, Cause, Claim};
 use weir_core::{Call, Guard, Instant};
-use weir_rules::http::{Client, Ending, Exchange, Request};
+use weir_rules::http::{Client, Ending, Exchange, Occasion, Request};
 use weir_rules::{Host, KeyPart, RuleFile};
 
 /// Headers, with the connection's address under `peer`.
@@ -41,7 +41,9 @@ fn answers(http: Value, section: Value, requests: &[&[(&str, &str)]]) -> Vec<(u1
         let (status, headers) = match decision.answer.verdict() {
             Ok(_) => (200, exchange.headers(decision.quota, 200, &|_| None)),
             Err(no) => {
-                let reply = exchange.reply(Cause::Refused(no), decision.quota);
+                let (cause, quota) = (Cause::Refused(no), decision.quota);
+                let limit = engine.refusing_limit(&Call::new(), cause);
+                let reply = exchange.reply(&mut Occasion { cause, quota, limit, last_good: None });
                 (reply.status, reply.headers)
             }
         };
@@ -185,7 +187,6 @@ fn a_stated_cost_is_never_free() {
 
 #[test]
 fn each_dialect_has_its_headers() {
-    let refusal = "content-type: text/plain\nx-weir-reason: rate_limited\nretry-after: 2\n";
     for (dialect, headers) in [
         ("draft_11", "ratelimit-policy: \"api\";q=1;w=2\nratelimit: \"api\";r=0;t=2\n"),
         ("draft_12", "ratelimit-policy: \"api\";q=1;w=2\nratelimit: \"api\";a=0;w=2\n"),
@@ -197,6 +198,9 @@ fn each_dialect_has_its_headers() {
             json!({ "limits": [{ "rate": "1/1500ms" }] }),
             &[&[], &[]],
         );
+        let limit = if dialect == "none" { "" } else { "x-weir-limit: api[0]\n" };
+        let refusal =
+            format!("content-type: text/plain\nx-weir-reason: rate_limited\n{limit}retry-after: 2\n");
         assert_eq!(told, [(200, headers.into()), (429, format!("{refusal}{headers}"))]);
     }
 }

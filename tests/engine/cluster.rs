@@ -146,7 +146,7 @@ impl<S: Store> Fleet<S> {
         let running = &self.nodes[0].running;
         let limit = running.plan().limits_of(running.resource("api").unwrap()).next().unwrap();
         let ask = Ask::from_numbers(limit.ask().numbers()).unwrap();
-        let usage = self.store.take(at(millis), &limit.store_key(Key::text("")), &ask).usage(&ask.rule);
+        let usage = self.store.take(at(millis), &limit.store_key(Key::text("")), &ask).usage(&ask);
         usage.limit() - usage.remaining()
     }
 }

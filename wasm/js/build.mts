@@ -9,7 +9,7 @@ import { gzipSync } from "node:zlib";
 import { type BuildOptions, build } from "esbuild";
 import { compile } from "json-schema-to-typescript";
 
-const BUDGET = 190_000;
+const BUDGET = 240_000;
 const PACKAGE = "build/package";
 
 const module = resolve(process.argv[2] ?? "");

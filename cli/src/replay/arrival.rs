@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use weir_core::{Call, Duration, Instant, Outcome, Priority, ResourceId};
-use weir_rules::http::Exchange;
+use weir_rules::http::{Exchange, Keys};
+
+use super::script::Scripted;
 
 pub trait Trace {
     fn next_arrival(&mut self) -> Result<Option<Arrival>>;
@@ -28,8 +30,15 @@ pub struct Arrival {
 
 /// Where a call's keys and cost come from.
 pub enum Caller {
-    Stated { key: Option<String>, cost: u32, priority: Option<Priority> },
-    Http(Exchange),
+    Stated {
+        key: Option<String>,
+        keys: Keys,
+        tier: Option<String>,
+        cost: u32,
+        priority: Option<Priority>,
+    },
+    /// With the whole request and its response, where the trace has those.
+    Http(Exchange, Option<Box<Scripted>>),
 }
 
 impl Arrival {
@@ -37,11 +46,12 @@ impl Arrival {
     pub fn as_call<T>(&self, resource: Option<ResourceId>, take: impl FnOnce(Call<'_>) -> T) -> T {
         let call = resource.map_or(Call::unmatched(), Call::to);
         match &self.caller {
-            Caller::Stated { key, cost, priority } => {
+            Caller::Stated { key, keys, tier, cost, priority } => {
                 let call = key.as_deref().map_or(call, |key| call.key(key)).cost(*cost);
-                take(priority.map_or(call, |priority| call.priority(priority)))
+                let call = tier.as_deref().map_or(call, |tier| call.tier(tier));
+                take(priority.map_or(call, |priority| call.priority(priority)).keys(&keys.named()))
             }
-            Caller::Http(exchange) => take(exchange.call(call, &exchange.keys())),
+            Caller::Http(exchange, _) => take(exchange.call(call, &exchange.keys())),
         }
     }
 }

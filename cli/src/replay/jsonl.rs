@@ -4,9 +4,11 @@ use std::collections::HashMap;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Number;
 use weir_core::{Duration, Instant, Outcome, Priority};
-use weir_rules::{Feature, RuleFile, suggestion};
+use weir_rules::http::Keys;
+use weir_rules::{Feature, KeyPart, RuleFile, suggestion};
 
 use super::arrival::{Arrival, Caller, Trace};
 use super::lines::LineReader;
@@ -18,6 +20,8 @@ struct Line {
     at_us: Whole<u64>,
     resource: Option<String>,
     key: Option<TextOrNumber>,
+    keys: Option<HashMap<String, TextOrNumber>>,
+    tier: Option<TextOrNumber>,
     cost: Option<Whole<u32>>,
     priority: Option<Priority>,
     duration_us: Option<Whole<u64>>,
@@ -27,7 +31,7 @@ struct Line {
 /// A count, which may be written `1500.0`, as pandas does in a column that has gaps.
 #[derive(Deserialize)]
 #[serde(try_from = "Number", bound = "T: TryFrom<u64>")]
-struct Whole<T>(T);
+pub struct Whole<T>(pub T);
 
 impl<T: TryFrom<u64>> TryFrom<Number> for Whole<T> {
     type Error = String;
@@ -48,6 +52,15 @@ enum TextOrNumber {
     Number(Number),
 }
 
+impl TextOrNumber {
+    fn text(&self) -> String {
+        match self {
+            Self::Text(text) => text.clone(),
+            Self::Number(number) => number.to_string(),
+        }
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Ending {
@@ -63,6 +76,7 @@ pub struct Jsonl<'a> {
     positions: HashMap<&'a str, usize>,
     /// `None` until there is a call.
     has_keys: Option<bool>,
+    names_keys: bool,
 }
 
 pub fn is_line(text: &[u8]) -> bool {
@@ -71,10 +85,11 @@ pub fn is_line(text: &[u8]) -> bool {
 
 impl Trace for Jsonl<'_> {
     fn next_arrival(&mut self) -> Result<Option<Arrival>> {
-        let Some(line) = self.lines.parse_next(parse)? else { return Ok(None) };
-        *self.has_keys.get_or_insert(false) |= line.key.is_some();
+        let Some(line) = self.lines.parse_next(parse::<Line>)? else { return Ok(None) };
+        *self.has_keys.get_or_insert(false) |= line.key.is_some() || line.keys.is_some();
+        self.names_keys |= line.keys.is_some();
         let resource = self.resource(line.resource.as_deref()).map_err(|error| self.lines.place(error))?;
-        Ok(Some(line.into_arrival(resource)))
+        Ok(Some(line.into_arrival(self.rules, resource)))
     }
 
     fn notes(&self, out_of_order: u64) -> Vec<String> {
@@ -85,24 +100,32 @@ impl Trace for Jsonl<'_> {
         ));
         match (self.has_keys, self.rules.key_sources().count()) {
             (Some(false), 1..) => notes.push("the rules have keys, but no line has a `key` field".into()),
-            (Some(true), 2..) => {
+            (Some(true), 2..) if !self.names_keys => {
                 notes.push("the rules have several keys, and each line's `key` stands for them all".into())
             }
             _ => {}
         }
-        if out_of_order > 0 {
-            notes.push(format!(
-                "{} came earlier than the line before, and arrived with it instead; sort the trace by at_us",
-                counted(out_of_order, "call")
-            ));
-        }
+        notes.extend(order_note(out_of_order));
         notes
     }
 }
 
+pub fn order_note(out_of_order: u64) -> Option<String> {
+    let calls = Some(counted(out_of_order, "call")).filter(|_| out_of_order > 0)?;
+    Some(format!(
+        "{calls} came earlier than the line before, and arrived with it instead; sort the trace by at_us"
+    ))
+}
+
 impl<'a> Jsonl<'a> {
     pub fn new(lines: LineReader, rules: &'a RuleFile) -> Self {
-        Self { lines, rules, positions: rules.resources().zip(0..).collect(), has_keys: None }
+        Self {
+            lines,
+            rules,
+            positions: rules.resources().zip(0..).collect(),
+            has_keys: None,
+            names_keys: false,
+        }
     }
 
     /// Rules with no resources have only system protection, which any call can face.
@@ -122,16 +145,21 @@ impl<'a> Jsonl<'a> {
 }
 
 impl Line {
-    fn into_arrival(self, resource: Option<usize>) -> Arrival {
-        let key = self.key.map(|key| match key {
-            TextOrNumber::Text(text) => text,
-            TextOrNumber::Number(number) => number.to_string(),
+    fn into_arrival(self, rules: &RuleFile, resource: Option<usize>) -> Arrival {
+        let [key, tier] = [self.key, self.tier].map(|text| text.as_ref().map(TextOrNumber::text));
+        let keys = self.keys.map(|keys| {
+            Keys::given(rules, resource, &|part| match part {
+                KeyPart::Given => key.clone().map(String::into_bytes),
+                KeyPart::Named(name) if keys.contains_key(name) => Some(keys[name].text().into()),
+                part => keys.get(&part.to_string()).map(|key| key.text().into()),
+            })
         });
+        let (keys, cost) = (keys.unwrap_or_default(), self.cost.map_or(1, |cost| cost.0));
         let duration = Duration::from_micros(self.duration_us.map_or(0, |micros| micros.0));
         Arrival {
             at: Instant::from_micros(self.at_us.0),
             resource,
-            caller: Caller::Stated { key, cost: self.cost.map_or(1, |cost| cost.0), priority: self.priority },
+            caller: Caller::Stated { key, keys, tier, cost, priority: self.priority },
             latency: duration,
             duration,
             outcome: match self.outcome.unwrap_or(Ending::Ok) {
@@ -145,16 +173,15 @@ impl Line {
     }
 }
 
-fn parse(text: &[u8]) -> Result<Line> {
+pub fn parse<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
     // serde would read a list as the fields in order.
     ensure!(is_line(text), "each line is one JSON object, such as {{\"at_us\": 0}}");
-    serde_json::from_slice(text).map_err(|error| explain(text, &error))
+    serde_json::from_slice(text).map_err(|error| explain::<T>(text, &error))
 }
 
 /// Names the field at fault. Tracking it is slow, so only a line that has failed is read this way.
-fn explain(text: &[u8], error: &serde_json::Error) -> anyhow::Error {
-    let tracked =
-        serde_path_to_error::deserialize::<_, Line>(&mut serde_json::Deserializer::from_slice(text));
+fn explain<T: DeserializeOwned>(text: &[u8], error: &serde_json::Error) -> anyhow::Error {
+    let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(text));
     let field = tracked.err().map(|error| error.path().to_string()).filter(|path| path != "." && path != "?");
     let message = error.to_string().replace(" at line 1 column ", " at column ");
     anyhow!(field.map_or_else(|| message.clone(), |field| format!("{field}: {message}")))

@@ -59,7 +59,8 @@ impl LineReader {
             return None;
         }
         let (format, advice) = if jsonl::is_line(text) {
-            (Format::Jsonl, "this looks like JSON lines; use --format jsonl")
+            let format = if self.format == Format::Http { Format::Http } else { Format::Jsonl };
+            (format, "this looks like JSON lines; use --format jsonl")
         } else if (NGINX.parse)(text).is_ok() {
             (Format::Nginx, "this looks like an nginx access log; use --format nginx")
         } else if (ENVOY.parse)(text).is_ok() {

@@ -7,6 +7,7 @@ mod log;
 mod notes;
 mod plot;
 mod report;
+mod script;
 mod simulation;
 
 use std::fs::File;
@@ -26,6 +27,7 @@ use self::log::{ENVOY, Log, NGINX};
 pub use self::notes::counted;
 use self::plot::Plot;
 use self::report::{Lines, Report, Summary};
+use self::script::Script;
 use self::simulation::Simulation;
 use crate::input::read_rules;
 
@@ -35,7 +37,13 @@ In jsonl, each line is a call. Only at_us is required, and resource too if the r
   {\"at_us\": 1500, \"resource\": \"login\", \"key\": \"192.0.2.1\", \"cost\": 1,
    \"priority\": \"normal\", \"duration_us\": 800, \"outcome\": \"ok\"}
 
-priority is low, normal or critical. outcome is ok, error, ignore or lost (it never reports).";
+priority is low, normal or critical. outcome is ok, error, ignore or lost (it never reports).
+A line can also have a \"tier\", and \"keys\" such as {\"ip\": \"192.0.2.1\", \"org\": \"acme\"}.
+
+In http, each line is a request, with what the upstream would answer. Only at_us and path are required:
+
+  {\"at_us\": 1500, \"method\": \"GET\", \"host\": \"example.com\", \"path\": \"/\", \"ip\": \"192.0.2.1\",
+   \"headers\": {}, \"claims\": {}, \"duration_us\": 800, \"response\": {\"status\": 200, \"headers\": {}, \"body\": \"\"}}";
 
 /// A shorter trace is over before a progress bar could be read.
 const LONG_TRACE_BYTES: u64 = 16 << 20;
@@ -43,7 +51,7 @@ const LONG_TRACE_BYTES: u64 = 16 << 20;
 #[derive(Args)]
 #[command(after_help = TRACE_HELP)]
 pub struct Options {
-    /// What the trace is: JSON lines, or an access log in that server's default format
+    /// What the trace is: JSON lines of calls or of HTTP requests, or an access log in that server's default format
     #[arg(long, value_enum, default_value_t = Format::Jsonl)]
     format: Format,
     /// Print one line of JSON for each call, instead of a summary
@@ -63,6 +71,7 @@ enum Format {
     Jsonl,
     Nginx,
     Envoy,
+    Http,
 }
 
 pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
@@ -92,6 +101,7 @@ fn play(
     let lines = LineReader::new(open(path, options.json).with_context(|| name.clone())?, options.format);
     let mut trace: Box<dyn Trace> = match options.format {
         Format::Jsonl => Box::new(Jsonl::new(lines, rules)),
+        Format::Http => Box::new(Script { lines, rules }),
         Format::Nginx => Box::new(Log::new(lines, rules, &NGINX)),
         Format::Envoy => Box::new(Log::new(lines, rules, &ENVOY)),
     };

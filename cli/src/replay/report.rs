@@ -5,10 +5,11 @@ use std::io::{self, Write};
 
 use indicatif::HumanCount;
 use serde::Serialize;
-use weir_core::{BreakerState, Duration, Instant, Reason, Refusal, Stats};
+use weir_core::{BreakerState, Duration, Instant, LimitStats, Reason, Refusal, ResourceId, Stats};
 use weir_rules::{Engine, RuleFile};
 
 use super::notes::counted;
+use super::script::Response;
 
 /// Why a call never started.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +33,7 @@ impl Unadmitted {
 
 /// What became of one call.
 #[derive(Clone, Copy)]
-pub struct Decision {
+pub struct Decision<'a> {
     /// Its position in the trace.
     pub number: u64,
     /// Its resource's position in the rule file.
@@ -44,6 +45,8 @@ pub struct Decision {
     pub has_failed: bool,
     /// Its breaker's state, just after it ended or was refused.
     pub state: Option<BreakerState>,
+    /// What its client got, where the trace has the upstream's responses.
+    pub response: Option<&'a Response>,
 }
 
 pub trait Report {
@@ -78,6 +81,8 @@ struct Line {
     would_refuse: Option<Reason>,
     #[serde(skip_serializing_if = "Option::is_none")]
     state: Option<BreakerState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    response: Option<Box<Response>>,
 }
 
 /// Prints in the trace's order, so it holds the lines since the oldest call that is not over.
@@ -94,7 +99,10 @@ impl<W> Lines<W> {
 }
 
 impl<W: Write> Report for Lines<W> {
-    fn decide(&mut self, Decision { number, verdict, would_refuse, state, .. }: Decision) -> io::Result<()> {
+    fn decide(
+        &mut self,
+        Decision { number, verdict, would_refuse, state, response, .. }: Decision,
+    ) -> io::Result<()> {
         let place = (number - self.printed) as usize;
         self.held.resize_with(self.held.len().max(place + 1), || None);
         self.held[place] = Some(Line {
@@ -107,6 +115,7 @@ impl<W: Write> Report for Lines<W> {
                 .map(Duration::as_micros),
             would_refuse,
             state,
+            response: response.cloned().map(Box::new),
         });
         while let Some(line) = self.held.front_mut().and_then(Option::take) {
             serde_json::to_writer(&mut self.out, &line)?;
@@ -153,7 +162,7 @@ fn readable(time: Duration) -> String {
 }
 
 impl Tally {
-    fn write(&self, out: &mut impl Write, stats: &Stats) -> io::Result<()> {
+    fn write(&self, out: &mut impl Write, stats: &Stats, limits: &[(&str, LimitStats)]) -> io::Result<()> {
         let mut row = |label: &str, count: u64, remark: &str| {
             let (share, count) = (100.0 * count as f64 / self.calls as f64, HumanCount(count).to_string());
             writeln!(out, "{}", format!("  {label:<28}{count:>13}  {share:>5.1}%  {remark}").trim_end())
@@ -186,6 +195,14 @@ impl Tally {
                 *count,
                 if *reason == Unadmitted::STILL_QUEUED { "still waiting when the trace ended" } else { "" },
             )?;
+        }
+        // With only one limit, these would repeat the rows above.
+        for (name, limit) in limits.iter().filter(|_| limits.len() > 1) {
+            for (label, count) in [("refused by", limit.refused()), ("dry run of", limit.would_refuse())] {
+                if count > 0 {
+                    row(&format!("{label} {}", name.escape_debug()), count, "")?;
+                }
+            }
         }
         if stats.overflowed() > 0 {
             row("had to share an allowance", stats.overflowed(), "raise max_keys")?;
@@ -225,11 +242,13 @@ impl<W: Write> Report for Summary<'_, W> {
         let calls = self.tallies.iter().map(|tally| tally.calls).sum();
         writeln!(self.out, "{} over {}", counted(calls, "call"), readable(last - first))?;
 
-        let stats = self.rules.resources().map(|name| engine.stats(engine.resource(name)?)).chain([None]);
-        let sections = headings(self.rules).zip(stats).zip(&self.tallies);
-        for ((heading, stats), tally) in sections.filter(|(_, tally)| tally.calls > 0) {
+        let ids =
+            self.rules.resources().filter_map(|name| engine.resource(name)).chain([ResourceId::UNMATCHED]);
+        let sections = headings(self.rules).zip(ids).zip(&self.tallies);
+        for ((heading, id), tally) in sections.filter(|(_, tally)| tally.calls > 0) {
             writeln!(self.out, "\n{heading}: {}", counted(tally.calls, "call"))?;
-            tally.write(&mut self.out, stats.unwrap_or(&Stats::new()))?;
+            let limits: Vec<_> = self.rules.limit_stats(engine, id).collect();
+            tally.write(&mut self.out, engine.stats(id).unwrap_or(&Stats::new()), &limits)?;
             if tally.openings > 0 {
                 writeln!(self.out, "  The breaker opened {}.", counted(tally.openings, "time"))?;
             }

@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use std::io;
 
-use weir_core::internal::{Admission, Claim, HeapWaitList, Progress, Root, Waiting};
+use weir_core::internal::{Admission, Cause, Claim, HeapWaitList, Progress, Root, Waiting};
 use weir_core::{Change, Duration, Guard, Instant, Outcome, Policy, ResourceId, Ticket};
+use weir_rules::http::MemoryShelf;
 use weir_rules::{Engine, Host, RuleFile};
 
-use super::arrival::Arrival;
+use super::arrival::{Arrival, Caller};
 use super::report::{Decision, Report, Unadmitted};
 
 /// What happens to a call next. Within one instant, they happen in this order, and before any arrival.
@@ -29,6 +30,7 @@ enum Stage {
 pub struct Simulation<'a> {
     engine: Engine,
     waiters: HeapWaitList,
+    last_good: MemoryShelf,
     /// Each resource's id, by its position in the rule file, and the other way round.
     ids: Vec<ResourceId>,
     positions: HashMap<ResourceId, usize>,
@@ -52,6 +54,7 @@ impl<'a> Simulation<'a> {
         Self {
             engine,
             waiters: HeapWaitList::new(Root::NEW),
+            last_good: MemoryShelf::default(),
             positions: ids.iter().copied().zip(0..).collect(),
             ids,
             reports,
@@ -86,7 +89,7 @@ impl<'a> Simulation<'a> {
         self.run_until(Instant::MAX)?;
         // These wait, with no deadline, for slots that lost calls hold.
         for (number, call) in std::mem::take(&mut self.calls) {
-            self.decide(self.engine.latest(), number, &call.0, Err(Unadmitted::StillQueued), false)?;
+            self.decide(self.engine.latest(), number, &call.0, Err(Unadmitted::StillQueued), None)?;
         }
         Ok((self.engine, self.out_of_order))
     }
@@ -131,7 +134,13 @@ impl<'a> Simulation<'a> {
                         self.start(now, number, arrival, &ticket)?
                     }
                     Progress::Ready(Err(refusal)) => {
-                        self.decide(now, number, arrival, Err(Unadmitted::Refused(refusal)), false)?;
+                        self.decide(
+                            now,
+                            number,
+                            arrival,
+                            Err(Unadmitted::Refused(refusal)),
+                            Some(Cause::Refused(refusal)),
+                        )?;
                         false
                     }
                 }
@@ -139,7 +148,7 @@ impl<'a> Simulation<'a> {
             (Action::TimeOut, Stage::Running(ticket, is_reported)) => {
                 Waiting::new(&mut self.engine, &mut self.waiters, None).record(now, ticket, Outcome::Failure);
                 *is_reported = true;
-                self.decide(now, number, arrival, Ok(ticket), true)?;
+                self.decide(now, number, arrival, Ok(ticket), Some(Cause::TimedOut))?;
                 arrival.outcome.is_some()
             }
             (Action::End, Stage::Running(ticket, is_reported)) => {
@@ -155,7 +164,13 @@ impl<'a> Simulation<'a> {
                 ticket.set_latency(now, arrival.latency);
                 Waiting::new(&mut self.engine, &mut self.waiters, None).finish(now, ticket, outcome);
                 if !*is_reported {
-                    self.decide(now, number, arrival, Ok(&admitted), outcome == Outcome::Failure)?;
+                    self.decide(
+                        now,
+                        number,
+                        arrival,
+                        Ok(&admitted),
+                        (outcome == Outcome::Failure).then_some(Cause::Failed),
+                    )?;
                 }
                 false
             }
@@ -187,7 +202,7 @@ impl<'a> Simulation<'a> {
         if arrival.outcome.is_some() {
             self.agenda.push(Reverse((now + arrival.duration, Action::End, number)));
         } else if !times_out {
-            self.decide(now, number, arrival, Ok(ticket), false)?;
+            self.decide(now, number, arrival, Ok(ticket), None)?;
         }
         Ok(times_out || arrival.outcome.is_some())
     }
@@ -198,16 +213,29 @@ impl<'a> Simulation<'a> {
         number: u64,
         arrival: &Arrival,
         verdict: Result<&Ticket<Claim>, Unadmitted>,
-        has_failed: bool,
+        cause: Option<Cause>,
     ) -> io::Result<()> {
+        let (state, limit) = arrival.as_call(self.id_of(arrival), |call| {
+            (
+                self.engine.breaker_state_for(now, &call),
+                cause.and_then(|it| self.engine.refusing_limit(&call, it)),
+            )
+        });
+        let response = match &arrival.caller {
+            Caller::Http(exchange, Some(request)) if !matches!(verdict, Err(Unadmitted::StillQueued)) => {
+                Some(request.answer(exchange, (&mut self.last_good, now), cause.map(|cause| (cause, limit))))
+            }
+            _ => None,
+        };
         let decision = Decision {
             number,
             resource: arrival.resource,
             at: arrival.at,
             verdict: verdict.map(|ticket| ticket.start() - arrival.at),
             would_refuse: verdict.ok().and_then(|ticket| ticket.claim().would_refuse()),
-            has_failed,
-            state: self.id_of(arrival).and_then(|id| self.engine.breaker_state(now, id)),
+            has_failed: verdict.is_ok() && cause.is_some(),
+            state,
+            response: response.as_ref(),
         };
         self.reports.iter_mut().try_for_each(|report| report.decide(decision))
     }

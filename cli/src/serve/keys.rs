@@ -109,7 +109,7 @@ pub async fn operate(
 
     let mut usages = Vec::new();
     for (grant, (_, ask)) in server.carry_out(None, &trip).await?.iter().zip(&trip.asks) {
-        let usage = grant.usage(&ask.rule);
+        let usage = grant.usage(ask);
         usages.push(Usage::new(
             usage.limit().into(),
             usage.remaining().into(),

@@ -75,6 +75,12 @@ impl CircuitHead {
         Self::state_of(self.phase)
     }
 
+    /// Whether an operator holds it open or closed.
+    #[inline]
+    pub(crate) const fn is_forced(&self) -> bool {
+        self.forced != 0
+    }
+
     #[inline]
     pub(super) fn see(&mut self, now: Instant) {
         if now > self.seen {
@@ -268,9 +274,15 @@ impl Circuit<'_> {
         Pass { epoch: self.head.epoch, probe }
     }
 
+    /// Whether the state has stayed the same since this pass was given.
+    #[inline]
+    pub fn is_current(&self, pass: Pass) -> bool {
+        pass.epoch == self.head.epoch
+    }
+
     /// A delayed call keeps its pass unless the state has changed, in which case it asks afresh.
     pub fn recheck(&mut self, pass: &mut Pass) -> Result<(), Refusal> {
-        if pass.epoch != self.head.epoch {
+        if !self.is_current(*pass) {
             self.check()?;
             *pass = self.commit(Duration::ZERO);
         }

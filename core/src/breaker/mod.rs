@@ -5,6 +5,7 @@ pub(crate) mod convert;
 pub(crate) mod history;
 mod late;
 pub(crate) mod rule;
+pub(crate) mod slot;
 
 use bytemuck::{bytes_of, must_cast_slice, must_cast_slice_mut};
 

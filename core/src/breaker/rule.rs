@@ -2,8 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::circuit::CircuitHead;
 use super::history::Tally;
 use crate::error::require;
+use crate::limiter::rule::{LimitRule, Method};
 use crate::time::Span;
 use crate::{ConfigError, Duration, Share};
 
@@ -141,6 +143,37 @@ impl BreakerRule {
     duration_setting!(open_for, "open_for", "open_for must be from 1us to 3000d");
     duration_setting!(max_open_for, "max_open_for", "max_open_for must be from 1us to 3000d");
     duration_setting!(probe_timeout, "probe_timeout", "probe_timeout must be from 1us to 3000d");
+
+    /// The rule of a table that has this breaker for each key. It holds the settings that a slot's layout, and its
+    /// conversion to other settings, depend on.
+    pub const fn table(&self) -> LimitRule {
+        LimitRule::breakers(self.size, self.window.get(), self.probes, (self.open_for, self.max_open_for))
+    }
+
+    /// This rule with the settings that a [table](Self::table) holds, if it is a table of breakers.
+    pub(crate) fn in_table(&self, table: &LimitRule) -> Option<Self> {
+        let window =
+            if table.period == 0 { Span::UNSET } else { Span::new(Duration::from_micros(table.period)) };
+        let (size, probes, open_for, max_open_for) =
+            (table.size, table.count as u16, table.max_wait, table.block_for);
+        (table.method() == Method::Breakers).then_some(Self {
+            window,
+            size,
+            probes,
+            open_for,
+            max_open_for,
+            ..*self
+        })
+    }
+
+    /// How many words each breaker of such a table takes.
+    pub(crate) const fn slot_words(table: &LimitRule) -> usize {
+        let history =
+            (table.size as usize).wrapping_mul(if table.period == 0 { 1 } else { size_of::<Tally>() });
+        (size_of::<CircuitHead>() / 8)
+            .wrapping_add(table.count as u16 as usize)
+            .wrapping_add(history.div_ceil(8))
+    }
 
     /// How long it stays open the first time.
     pub const fn first_wait(&self) -> Duration {

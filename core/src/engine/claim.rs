@@ -5,7 +5,7 @@ use super::lists::Lists;
 use super::step::{BulkheadStep, Protocol, Receipts, SystemStep};
 use super::store::Store;
 use crate::wait::list::WaitList;
-use crate::{Instant, Reason, ResourceId, Update};
+use crate::{Instant, Reason, Refusal, ResourceId, Update};
 
 /// What an admitted call holds in an [`Engine`]: its steps' receipts. It is plain data, and stays good when the
 /// rules change while its call is in flight.
@@ -13,6 +13,8 @@ use crate::{Instant, Reason, ResourceId, Update};
 pub struct Claim {
     pub(super) resource: ResourceId,
     pub(super) would_refuse: Option<Reason>,
+    /// A bit for the position of each limit that would have refused it.
+    pub(super) dry_refusals: u8,
     pub(super) receipts: Receipts,
 }
 
@@ -20,7 +22,12 @@ impl Default for Claim {
     /// A claim on nothing.
     #[inline(always)]
     fn default() -> Self {
-        Self { resource: ResourceId::UNMATCHED, would_refuse: None, receipts: Receipts::default() }
+        Self {
+            resource: ResourceId::UNMATCHED,
+            would_refuse: None,
+            dry_refusals: 0,
+            receipts: Receipts::default(),
+        }
     }
 }
 
@@ -34,6 +41,11 @@ impl Claim {
     /// Why a `dry_run` rule would have refused the call, if one would have.
     pub const fn would_refuse(&self) -> Option<Reason> {
         self.would_refuse
+    }
+
+    pub(super) fn note_dry_refusal(&mut self, refusal: Refusal) {
+        self.would_refuse = self.would_refuse.or(Some(refusal.reason()));
+        self.dry_refusals |= refusal.limit_bit();
     }
 }
 

@@ -2,10 +2,10 @@
 
 use heapless::Deque;
 
-use super::Counts;
 use super::blocks::Blocks;
 use super::breaker_cache::Watch;
 use super::cell::Layout;
+use super::counts::Counts;
 use super::decide::Quota;
 use super::limit::Limit;
 use super::lists::Lists;
@@ -71,6 +71,8 @@ pub(super) struct Findings {
     pub has_overflowed: bool,
     /// Whether a cluster limit has had to do without its store.
     pub is_degraded: bool,
+    /// Whether an operator holds the resource's breaker open or closed.
+    pub is_forced: bool,
 }
 
 /// One operation on one resource.
@@ -80,7 +82,6 @@ pub(super) struct Context<'a, L: Lists, S> {
     pub store: &'a mut S,
     pub local: &'a mut Local<L>,
     pub resource: &'a Resource<L>,
-    /// `None` for a resource that the plan lacks.
     pub counts: Option<&'a mut Counts>,
     pub now: Instant,
     pub findings: Findings,

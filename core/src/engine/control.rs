@@ -3,7 +3,9 @@
 use super::Engine;
 use super::lists::Lists;
 use super::plan::identify;
-use super::step::{AdaptiveStep, Allowance, BreakerStep, BulkheadStep, LimitStep, SystemStep, Variant};
+use super::step::{
+    AdaptiveStep, BreakerStep, BulkheadStep, KeyedBreakerStep, LimitStep, SystemStep, Variant,
+};
 use super::store::{Edit, Store};
 use crate::keyed::table::Tag;
 use crate::limiter::meter::Any;
@@ -38,17 +40,27 @@ impl<L: Lists, S: Store> Engine<L, S> {
         Some(result)
     }
 
-    /// The state of a resource's breaker, if it has one.
+    /// The state of a resource's breaker, if it has one. One with a `key` has no state of its own unless it is forced.
     pub fn breaker_state(&mut self, now: Instant, resource: ResourceId) -> Option<BreakerState> {
         let cx = &mut self.context(now, resource);
-        let step = cx.step::<BreakerStep>().filter(|step| step.breaker.is_set())?;
-        step.edit(cx, |cell| Edit::read(cell.circuit.head.state()))
+        let step = cx.step::<BreakerStep>().filter(|step| step.breaker.is_set() || step.is_keyed)?;
+        let head = step.edit(cx, |cell| Edit::read(*cell.circuit.head))?;
+        (!step.is_keyed || head.is_forced()).then_some(head.state())
     }
 
-    /// Holds a resource's breaker open or closed, or lets it decide again. Returns whether there is such a breaker.
+    /// The state of the breaker that a call faces, be it the resource's or its key's.
+    pub fn breaker_state_for(&mut self, now: Instant, call: &Call<'_>) -> Option<BreakerState> {
+        let resource = self.addressee(call);
+        self.breaker_state(now, resource).or_else(|| {
+            let cx = &mut self.context(now, resource);
+            cx.step::<KeyedBreakerStep>()?.state(cx, call)
+        })
+    }
+
+    /// Holds a resource's breaker open or closed, for every key, or lets it decide again. Returns whether there is such a breaker.
     pub fn force_breaker(&mut self, now: Instant, resource: ResourceId, force: Force) -> bool {
         let cx = &mut self.context(now, resource).committing();
-        let step = cx.step::<BreakerStep>().filter(|step| step.breaker.is_set());
+        let step = cx.step::<BreakerStep>().filter(|step| step.breaker.is_set() || step.is_keyed);
         let forced = step.and_then(|step| {
             step.edit(cx, |cell| {
                 cell.circuit.force(force);
@@ -85,9 +97,9 @@ impl<L: Lists, S: Store> Engine<L, S> {
     pub fn charge(&mut self, now: Instant, call: &Call<'_>) {
         let cx = &mut self.context(now, self.addressee(call)).committing();
         for step in cx.plan.chain(cx.resource).filter_map(LimitStep::of) {
-            let (Some(Allowance { limit, tag }), now) = (step.allowance(cx, call), cx.now) else { continue };
-            cx.update_table(limit, tag, |table, _| {
-                let place = table.place::<Any>(now, tag);
+            let (Some(allowance), now) = (step.allowance(cx, call), cx.now) else { continue };
+            cx.update_table(allowance.limit, allowance.tag, |table, _| {
+                let (place, _) = allowance.place(table, now);
                 Edit::write(table.commit::<Any>(place, call.cost, Duration::ZERO))
             });
         }

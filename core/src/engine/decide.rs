@@ -7,7 +7,7 @@ use super::Engine;
 use super::claim::Claim;
 use super::context::{Context, Findings};
 use super::lists::Lists;
-use super::plan::{Mode, steps_at};
+use super::plan::{Chain, steps_at};
 use super::step::Step;
 use super::store::Store;
 use crate::refusal::{both, is_barred};
@@ -36,7 +36,7 @@ pub struct Decision {
 /// What was left of the limit that refused a call or, if none did, of the one that had least left.
 #[derive(Clone, Copy, Debug)]
 pub struct Quota {
-    /// The limit's identity, or that of the key's override.
+    /// The limit's identity, or that of the key's override or tier.
     pub limit: u64,
     /// What was left.
     pub usage: Usage,
@@ -83,26 +83,65 @@ impl<L: Lists, S: Store> Engine<L, S> {
             &with_priority
         };
 
-        let mut answer = cx.run_chain(call, start_after, claim);
-        if cx.resource.mode == Mode::DryRun {
-            if let Answer::Refused(refusal) = answer {
-                *claim = Claim { would_refuse: Some(refusal.reason()), ..Claim::default() }
-            }
-            (answer, cx.findings.quota) = (Answer::Admitted(Duration::ZERO), None);
-        }
-        claim.resource = resource;
+        let answer = match &cx.resource.dry_run {
+            None => cx.run_chain(&cx.resource.chain, call, start_after, claim),
+            Some(parts) => cx.try_out(parts, call, start_after, claim),
+        };
+        claim.resource = cx.resource.id;
         cx.count(call, answer, start_after.map(|_| &*claim));
         Decision { answer, quota: cx.findings.quota }
     }
 }
 
 impl<L: Lists, S: Store> Context<'_, L, S> {
+    /// Decides for a resource that is a dry run. Only the global steps can refuse or delay its call.
+    #[cold]
+    fn try_out(
+        &mut self,
+        [global, own]: &[Chain<L>; 2],
+        call: &Call<'_>,
+        start_after: Option<Duration>,
+        claim: &mut Claim,
+    ) -> Answer {
+        let answer = self.run_chain_apart(global, call, start_after, claim);
+        let Answer::Admitted(wait) = answer else { return answer };
+        let (quota, mut tried) = (self.findings.quota, Claim::default());
+        if let Answer::Refused(refusal) =
+            self.run_chain_apart(own, call, start_after.map(|_| wait), &mut tried)
+        {
+            tried = Claim::default();
+            tried.note_dry_refusal(refusal);
+        }
+        tried.receipts.limits.merge(&claim.receipts.limits);
+        tried.would_refuse = tried.would_refuse.or(claim.would_refuse);
+        tried.dry_refusals |= claim.dry_refusals;
+        (*claim, self.findings.quota) = (tried, quota);
+        answer
+    }
+
+    #[inline(never)]
+    fn run_chain_apart(
+        &mut self,
+        chain: &Chain<L>,
+        call: &Call<'_>,
+        start_after: Option<Duration>,
+        claim: &mut Claim,
+    ) -> Answer {
+        self.run_chain(chain, call, start_after, claim)
+    }
+
     #[inline(always)]
-    fn run_chain(&mut self, call: &Call<'_>, start_after: Option<Duration>, claim: &mut Claim) -> Answer {
-        let (steps, resource) = (&*self.plan.steps, self.resource);
-        let part = |range| resource.chain.get(range).unwrap_or_default();
-        let gates = part(0..resource.allowances.start);
-        let (last, allowances) = part(resource.allowances.clone()).split_last().unzip();
+    fn run_chain(
+        &mut self,
+        chain: &Chain<L>,
+        call: &Call<'_>,
+        start_after: Option<Duration>,
+        claim: &mut Claim,
+    ) -> Answer {
+        let steps = &*self.plan.steps;
+        let part = |range| chain.steps.get(range).unwrap_or_default();
+        let gates = part(0..chain.allowances.start);
+        let (last, allowances) = part(chain.allowances.clone()).split_last().unzip();
         let last = last.and_then(|position| steps.get(*position as usize));
         let allowances = allowances.unwrap_or_default();
 
@@ -129,7 +168,7 @@ impl<L: Lists, S: Store> Context<'_, L, S> {
                 answer => return answer,
             }
         }
-        for step in steps_at(steps, &resource.later_commits) {
+        for step in steps_at(steps, &chain.later_commits) {
             match self.commit(step, call, wait, claim) {
                 Answer::Admitted(delay) => wait = wait.max(delay),
                 answer => {
@@ -138,8 +177,8 @@ impl<L: Lists, S: Store> Context<'_, L, S> {
                 }
             }
         }
-        if resource.allowances.end < resource.chain.len() {
-            self.run_dry(part(resource.allowances.end..resource.chain.len()), call, wait, claim);
+        if chain.allowances.end < chain.steps.len() {
+            self.run_dry(part(chain.allowances.end..chain.steps.len()), call, wait, claim);
         }
         Answer::Admitted(wait)
     }
@@ -168,8 +207,9 @@ impl<L: Lists, S: Store> Context<'_, L, S> {
     #[inline(never)]
     fn run_dry(&mut self, positions: &[u32], call: &Call<'_>, wait: Duration, claim: &mut Claim) {
         for step in steps_at(&self.plan.steps, positions) {
-            let refusal = step.commit(self, call, wait, &mut claim.receipts).err();
-            claim.would_refuse = claim.would_refuse.or(refusal.map(|refusal| refusal.reason()));
+            if let Err(refusal) = step.commit(self, call, wait, &mut claim.receipts) {
+                claim.note_dry_refusal(refusal);
+            }
         }
     }
 
@@ -192,9 +232,17 @@ impl<L: Lists, S: Store> Context<'_, L, S> {
         };
         match (answer, claim) {
             (Answer::Admitted(_), None) => return,
-            (Answer::Admitted(_), Some(claim)) => counts.stats.count_admission(claim.would_refuse),
-            (Answer::Refused(refusal), _) => counts.stats.count_refusal(call, &refusal),
-            (Answer::Pending, _) => {}
+            (Answer::Admitted(_), Some(claim)) => {
+                counts.stats.count_admission(claim.would_refuse);
+                if claim.would_refuse.is_some() {
+                    counts.blame_dry_runs(claim.dry_refusals);
+                }
+            }
+            (Answer::Refused(refusal), _) if !call.may_ask_again => {
+                counts.stats.count_refusal(call, &refusal);
+                counts.blame_limit(&refusal);
+            }
+            (Answer::Refused(_) | Answer::Pending, _) => {}
         }
         if *is_degraded && answer != Answer::Pending {
             counts.stats.count_degraded();

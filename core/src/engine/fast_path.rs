@@ -8,6 +8,7 @@ use super::lists::Lists;
 use super::memory::Memory;
 use super::plan::{Mode, Resource, steps_at};
 use super::step::{BreakerStep, Step, SystemStep};
+use super::tiers::Allows;
 use crate::breaker::circuit::Pass;
 use crate::keyed::table::Tag;
 use crate::limiter::fixed_window::Fixed;
@@ -32,7 +33,7 @@ pub(super) enum FastPath {
 impl FastPath {
     pub fn choose<L: Lists>(resource: &Resource<L>, steps: &[Step<L>], limits: &[Limit<L>]) -> Self {
         let (mut system, mut breaker, mut limit) = (None, None, None);
-        for step in steps_at(steps, &resource.chain) {
+        for step in steps_at(steps, &resource.chain.steps) {
             // There is no catch-all arm, so that a new kind of step cannot be skipped by mistake.
             match step {
                 Step::System(step) if step.is_unset() => system = Some(step),
@@ -42,13 +43,19 @@ impl FastPath {
                 | Step::Switch(_)
                 | Step::System(_)
                 | Step::Breaker(_)
+                | Step::KeyedBreaker(_)
                 | Step::Adaptive(_)
                 | Step::Bulkhead(_)
                 | Step::Limit(_) => return Self::None,
             }
         }
-        let is_simple =
-            |limit: &Limit<L>| limit.rule.is_plain() && limit.overrides.is_empty() && limit.cluster.is_none();
+        let is_simple = |limit: &Limit<L>| {
+            let is_same_for_all = limit.overrides.is_empty() && limit.tiers.is_none();
+            limit.rule.is_plain()
+                && is_same_for_all
+                && limit.allows == Allows::Rate
+                && limit.cluster.is_none()
+        };
         match (system, breaker, limit) {
             _ if resource.mode != Mode::Enforce || resource.timeout != Duration::MAX => Self::None,
             (Some(_), Some(step), Some(limit)) if !step.breaker.is_set() && is_simple(limit) => {

@@ -31,7 +31,7 @@ pub struct Growth {
 }
 
 pub(super) fn page_bytes(rule: &LimitRule) -> u64 {
-    rule.ring_words().wrapping_mul(8).wrapping_add(size_of::<Slot>()).wrapping_mul(GROUP) as u64
+    rule.slot_words().wrapping_mul(8).wrapping_add(size_of::<Slot>()).wrapping_mul(GROUP) as u64
 }
 
 /// How many pages hold this many keys when they are half full.

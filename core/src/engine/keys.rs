@@ -6,6 +6,7 @@ use super::lists::Lists;
 use super::plan::Plan;
 use super::step::{Allowance, LimitStep, Variant};
 use super::store::{Edit, Store};
+use super::tiers::Allows;
 use crate::limiter::meter::Any;
 use crate::{Call, Duration, Instant, Key, ResourceId, Usage};
 
@@ -18,27 +19,34 @@ impl<L: Lists> Limit<L> {
 }
 
 impl<L: Lists> Plan<L> {
-    /// A resource's limits, in order.
+    /// A resource's limits, the global ones included.
     pub fn limits_of(&self, resource: ResourceId) -> impl Iterator<Item = &Limit<L>> {
-        let steps = self.resource(resource).into_iter().flat_map(|resource| self.chain(resource));
-        steps.filter_map(LimitStep::of).filter_map(|step| self.limit(step.limit))
+        self.limit_steps(resource).filter_map(|step| self.limit(step.limit))
     }
 
-    /// The limit with this identity, or the override that this key has there.
+    /// Those of them that are not global.
+    pub fn own_limits_of(&self, resource: ResourceId) -> impl Iterator<Item = &Limit<L>> {
+        self.limit_steps(resource).filter(|step| !step.is_global).filter_map(|step| self.limit(step.limit))
+    }
+
+    /// The limit with this identity, or the override that this key has there, unless that counts nothing.
     pub fn allowance_of(&self, limit: u64, key: Key<'_>) -> Option<&Limit<L>> {
         let limit = self.limit(LimitRef::new(limit))?;
         find_key(&limit.overrides, Some(key), |(name, _)| name)
             .map_or(Some(limit), |(_, own)| self.limit(*own))
+            .filter(|limit| limit.allows == Allows::Rate)
     }
 }
 
 impl<L: Lists, S: Store> Engine<L, S> {
     /// How much the call's key has left of the resource's limit at this position. A key that is blocked has nothing.
+    /// If the call gives no tier, its key has the one that it last had.
     pub fn usage(&mut self, now: Instant, call: &Call<'_>, position: usize) -> Option<Usage> {
         let cx = &mut self.context(now, self.addressee(call));
         let mut limits = cx.plan.chain(cx.resource).filter_map(LimitStep::of);
         let step = limits.find(|step| usize::from(step.position) == position)?;
-        let (outer, usage) = (cx.plan.limit(step.limit)?, step.allowance(cx, call)?.usage(cx)?);
+        let outer = cx.plan.limit(step.limit)?;
+        let usage = Allowance::to_read(cx, outer, call)?.usage(cx)?;
         Some(usage.blocked_for(cx.local.blocks.left(cx.now, outer.id(), outer.key_of(call))))
     }
 
@@ -105,7 +113,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
     pub fn reset_key(&mut self, now: Instant, limit: u64, key: Key<'_>) -> Option<()> {
         self.block_key(now, limit, key, Duration::ZERO);
         let cx = &mut self.context(now, ResourceId::UNMATCHED).committing();
-        let (Allowance { limit, tag }, now) = (Allowance::named(cx, limit, key)?, cx.now);
+        let (Allowance { limit, tag, .. }, now) = (Allowance::named(cx, limit, key)?, cx.now);
         cx.update_table(limit, tag, |table, _| {
             let place = table.place::<Any>(now, tag);
             table.own_meter(place).into_iter().for_each(|mut meter| meter.clear());

@@ -5,14 +5,17 @@
 use super::cell::{CellRef, Header, Layout, split, split_slice, words_of};
 use super::growth::Growth;
 use super::lists::{Lists, find_by_id};
+use super::tiers::{Allows, Tiers};
+use crate::breaker::slot::KeyBreaker;
 use crate::cluster::WhenDown;
-use crate::keyed::convert::OldTable;
+use crate::keyed::convert::{OldSlot, OldTable, convert_limiter};
 use crate::keyed::table::{GROUP, Slot, Table, TableHead, slots_for};
-use crate::limiter::rule::LimitRule;
+use crate::limiter::convert::Keep;
+use crate::limiter::rule::{LimitRule, Method};
 use crate::saved::{Bytes, Handover, Kind};
 use crate::{Call, Key};
 
-/// The most limits that one resource can have.
+/// The most limits that one resource can have, the global ones included.
 pub const MAX_LIMITS: usize = 8;
 
 /// What a keyed limit does with a call that has no key.
@@ -62,7 +65,7 @@ impl LimitRef {
     }
 }
 
-/// One allowance: a limit, a key's override, or a bulkhead's slots.
+/// One allowance: a limit, a key's override, or a bulkhead's slots. Keyed breakers have their table here too.
 pub struct Limit<L: Lists> {
     pub(super) reference: LimitRef,
     pub(super) rule: LimitRule,
@@ -78,6 +81,10 @@ pub struct Limit<L: Lists> {
     pub cluster: Option<WhenDown>,
     /// The keys that have an allowance of their own, sorted.
     pub overrides: L::List<(L::List<u8>, LimitRef)>,
+    /// Whether its rule is asked. If it has tiers, it is, and each of those has a say of its own.
+    pub allows: Allows,
+    /// Other rates for some of its keys.
+    pub tiers: Option<Tiers<L>>,
 }
 
 impl<L: Lists> Limit<L> {
@@ -92,6 +99,8 @@ impl<L: Lists> Limit<L> {
             is_named: false,
             cluster: None,
             overrides: L::empty(),
+            allows: Allows::Rate,
+            tiers: None,
         }
     }
 
@@ -108,6 +117,23 @@ impl<L: Lists> Limit<L> {
             slots: slots.min(GROUP as u64),
             growth: self.growth,
         }
+    }
+}
+
+/// The [conversion](crate::keyed::convert::Convert) for any of an engine's tables.
+pub(super) fn convert_slot(
+    table: &mut Table<'_>,
+    index: usize,
+    old: &OldSlot<'_>,
+    handover: Handover,
+    keep: Keep,
+) {
+    match table.rule.method() {
+        Method::Breakers => {
+            _ = table.meter(index).and_then(|slot| KeyBreaker::adopt(slot, &old.meter, handover))
+        }
+        _ if table.rule.has_tiers() => table.adopt_tiered(index, old, handover),
+        _ => convert_limiter(table, index, old, handover, keep),
     }
 }
 
@@ -143,7 +169,7 @@ impl Layout for TableLayout {
     }
 
     fn body_words(&self) -> u64 {
-        let slot = self.rule.ring_words().wrapping_add(words_of::<Slot>()) as u64;
+        let slot = self.rule.slot_words().wrapping_add(words_of::<Slot>()) as u64;
         self.slots
             .saturating_mul(slot)
             .saturating_add(const { words_of::<LimitRule>() + words_of::<TableHead>() } as u64)
@@ -158,6 +184,6 @@ impl Layout for TableLayout {
     fn adopt(&self, body: &mut [u64], old: Bytes<'_>, handover: Handover) -> Option<()> {
         let old = OldTable::read(old)?;
         split::<LimitRule>(body)?.0.carry_over(&old.rule, handover.not_before(old.head.seen));
-        Self::view_body(body).map(|mut table| table.adopt(&old, handover))
+        Self::view_body(body).map(|mut table| table.adopt(&old, handover, convert_slot))
     }
 }

@@ -3,7 +3,7 @@
 
 use super::Engine;
 use super::cell::{Header, Layout, split};
-use super::limit::{Limit, LimitRef, TableLayout};
+use super::limit::{Limit, LimitRef, TableLayout, convert_slot};
 use super::lists::Lists;
 use super::pages::{OldPages, Owner, Pages};
 use super::plan::{Plan, identify};
@@ -89,6 +89,16 @@ impl<L: Lists> Store for Memory<L> {
         let table = self.tables.get_mut(target.address.start)?;
         let created_in = table.created_in;
         Some(edit(&mut table.page_with_room(now, tag, &mut self.drawn)?, created_in).result)
+    }
+
+    fn read_page(
+        &mut self,
+        (_, address): (u64, &Address),
+        cursor: u64,
+        read: &mut dyn FnMut(&mut Table<'_>),
+    ) -> Option<u64> {
+        read(&mut self.tables.get_mut(address.start)?.page_at(cursor as usize)?);
+        cursor.checked_add(1)
     }
 }
 
@@ -203,6 +213,7 @@ impl<L: Lists> Engine<L, Memory<L>> {
             Tag::VACANT,
             &limit.page(tag)?.transfer_out(tag, handover.now)?,
             handover,
+            convert_slot,
         );
         Some(())
     }
@@ -216,7 +227,7 @@ impl<L: Lists> Engine<L, Memory<L>> {
             .tables
             .get_mut(limit.reference.index as usize)?
             .page_with_room(handover.now, tag, &mut self.store.drawn)?
-            .transfer_in(tag, &meter, handover);
+            .transfer_in(tag, &meter, handover, convert_slot);
         Some(())
     }
 

@@ -8,11 +8,13 @@ pub(crate) mod blocks;
 mod breaker_cache;
 pub(crate) mod cas;
 pub(crate) mod cell;
+pub(crate) mod census;
 pub(crate) mod claim;
 #[cfg(feature = "std")]
 mod cluster;
 mod context;
 pub(crate) mod control;
+pub(crate) mod counts;
 pub(crate) mod decide;
 mod fast_path;
 pub(crate) mod for_call;
@@ -21,39 +23,34 @@ mod keys;
 pub(crate) mod limit;
 pub(crate) mod lists;
 pub(crate) mod memory;
+pub(crate) mod networks;
 mod pages;
 pub(crate) mod plan;
 mod policy;
 pub mod step;
 pub(crate) mod store;
+pub(crate) mod tiers;
 
 use core::fmt;
 
 use self::context::{Context, Local};
+use self::counts::Counts;
 use self::lists::Lists;
 use self::plan::Plan;
 use self::store::{Placement, Store};
-use crate::{Change, Instant, ResourceId, Stats};
+use crate::{Change, Instant, ResourceId};
 
 /// Enforces a rule file; the `weir-rules` crate makes one. It is a [`Policy`](crate::Policy) like any other, and each
 /// call [names its resource](crate::Call::to). One that names none is to the only resource, and is denied if there are
-/// several. A call to a resource that later rules have dropped faces system protection alone.
+/// several. A call to a resource that later rules have dropped faces only `system` and `global`.
 pub struct Engine<L: Lists, S> {
     plan: Plan<L>,
     placement: Placement<L>,
     store: S,
-    /// One for each of the plan's resources. They are never shared with other engines.
+    /// One for each of the plan's resources, and then one for calls to none. They are never shared with other engines.
     counts: L::List<Counts>,
     local: Local<L>,
     latest: Instant,
-}
-
-#[derive(Default)]
-struct Counts {
-    stats: Stats,
-    /// Whether a full table has been reported under these rules.
-    has_overflowed: bool,
-    breaker: breaker_cache::Entry,
 }
 
 impl<L: Lists, S: Store> Engine<L, S> {
@@ -61,7 +58,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
     #[doc(hidden)]
     pub fn new(plan: Plan<L>, mut store: S) -> Option<Self> {
         let placement = Placement::new(&plan, &mut store)?;
-        let counts = L::collect(plan.resources.iter().map(|_| Some(Counts::default())))?;
+        let counts = L::collect((0..=plan.resources.len()).map(|_| Some(Counts::default())))?;
         Some(Self { plan, placement, store, counts, local: Local::default(), latest: Instant::ZERO })
     }
 
@@ -69,11 +66,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
     #[doc(hidden)]
     pub fn take_over_from(&mut self, old: &mut Self) {
         old.flush(old.latest);
-        for (resource, counts) in self.plan.resources.iter().zip(self.counts.iter_mut()) {
-            if let Some(stats) = old.stats(resource.id) {
-                counts.stats.clone_from(stats);
-            }
-        }
+        self.carry_counts_over(old);
         (self.local, self.latest) = (core::mem::take(&mut old.local), old.latest);
         #[cfg(feature = "std")]
         self.carry_leases_over();
@@ -91,15 +84,10 @@ impl<L: Lists, S: Store> Engine<L, S> {
         self.plan.resource_named(name)
     }
 
-    /// Where the rule file has a resource.
+    /// Where the rule file has a resource. Calls to none come after the last.
     #[doc(hidden)]
     pub fn position(&self, resource: Option<ResourceId>) -> Option<usize> {
-        self.plan.resource(resource?).map(|resource| resource.position)
-    }
-
-    /// What this engine has counted for a resource.
-    pub fn stats(&self, resource: ResourceId) -> Option<&Stats> {
-        self.counts.get(self.plan.resource(resource)?.index()).map(|counts| &counts.stats)
+        self.plan.counted(resource?).map(|resource| resource.position)
     }
 
     /// How many results and releases a shared store stayed too busy to take.

@@ -4,10 +4,10 @@
 use bytemuck::{Pod, Zeroable, bytes_of, must_cast_slice};
 
 use super::growth::{Growth, page_bytes};
+use super::limit::convert_slot;
 use super::lists::Lists;
-use crate::keyed::convert::OldTable;
+use crate::keyed::convert::{OldSlot, OldTable};
 use crate::keyed::table::{GROUP, Slot, Table, TableHead, Tag};
-use crate::limiter::convert::OldMeter;
 use crate::limiter::rule::LimitRule;
 use crate::math::{div_ceil, widening_mul};
 use crate::saved::{Handover, Kind, Writer};
@@ -117,7 +117,7 @@ impl<L: Lists> Pages<L> {
     }
 
     #[inline(always)]
-    fn page_at(&mut self, position: usize) -> Option<Table<'_>> {
+    pub fn page_at(&mut self, position: usize) -> Option<Table<'_>> {
         let Page { slots, rings, .. } = self.pages.get_mut(position)?;
         Some(Table { rule: &self.rule, head: &mut self.head, slots, rings })
     }
@@ -154,7 +154,7 @@ impl<L: Lists> Pages<L> {
 
     fn push_page(&mut self) -> Option<()> {
         let slots = self.head.slots as usize;
-        let rings = L::filled(0, slots.checked_mul(self.rule.ring_words())?)?;
+        let rings = L::filled(0, slots.checked_mul(self.rule.slot_words())?)?;
         L::push(&mut self.pages, Page { hashes: Hashes::ALL, slots: L::filled(Slot::VACANT, slots)?, rings })
     }
 
@@ -237,7 +237,7 @@ impl<L: Lists> Pages<L> {
             for (tag, meter) in table.keys(group, handover.then) {
                 // A full table with other page boundaries takes more pages than it had.
                 self.split_for(tag.flagged(false), most.saturating_mul(if most > 1 { 2 } else { 1 }), drawn);
-                self.page(tag)?.adopt_key(tag, &meter, handover);
+                self.page(tag)?.adopt_key(tag, &meter, handover, convert_slot);
             }
         }
         for (hashes, table, group) in old.groups() {
@@ -267,7 +267,7 @@ impl<L: Lists> Pages<L> {
     }
 
     /// Which keys shared an overflow cell is not known, so it goes to every page that they could be in now.
-    fn adopt_overflow(&mut self, hashes: Hashes, old: &OldMeter<'_>, handover: Handover) -> Option<()> {
+    fn adopt_overflow(&mut self, hashes: Hashes, old: &OldSlot<'_>, handover: Handover) -> Option<()> {
         // Calls in flight are released from one cell only, and cannot be copied like that.
         if self.rule.holds_slots() && self.position(hashes.first) != self.position(hashes.last) {
             return None;
@@ -275,7 +275,7 @@ impl<L: Lists> Pages<L> {
         let mut hash = hashes.first;
         while hash <= hashes.last {
             let position = self.position(hash);
-            self.page_at(position)?.adopt_overflow(0, old, handover);
+            self.page_at(position)?.adopt_overflow(0, old, handover, convert_slot);
             hash = self.pages.get(position)?.hashes.last.checked_add(1)?;
         }
         Some(())
@@ -321,7 +321,7 @@ impl<'a, L: Lists> OldPages<'a, L> {
     }
 
     /// For an override, whose it is and what it holds.
-    pub fn as_override(&self, then: Instant) -> Option<(Owner, OldMeter<'a>)> {
+    pub fn as_override(&self, then: Instant) -> Option<(Owner, OldSlot<'a>)> {
         let (_, table, _) = self.group(0).filter(|(_, table, _)| table.head.slots == 1)?;
         let owner = match self {
             Self::Live(old) => old.owner,

@@ -9,7 +9,7 @@ use super::cell::Layout;
 use super::fast_path::FastPath;
 use super::limit::{Limit, LimitRef};
 use super::lists::{Lists, find_by_id};
-use super::step::{BreakerStep, Stage, Step, Variant};
+use super::step::{Stage, Step};
 use crate::{Call, Duration, Key, Priority, ResourceId};
 
 /// A stable identity for a name, made of parts. State is matched to rules by these.
@@ -42,14 +42,14 @@ pub struct Resource<L: Lists> {
     pub timeout: Duration,
     /// Which of the plan's steps are its own.
     own_steps: Range<usize>,
+    /// Which others it faces. In each stage, these come first.
+    pub shared_steps: Range<usize>,
 
     // The plan works out the rest.
-    /// The steps that a call faces, in order: its own and the global ones, as positions in the plan's list.
-    pub(super) chain: L::List<u32>,
-    /// Where in the chain the [`Stage::Allowance`] steps begin, and where they end.
-    pub(super) allowances: Range<usize>,
-    /// The steps to commit to once the last allowance has agreed: the other allowances, and then the gates.
-    pub(super) later_commits: L::List<u32>,
+    /// The steps that a call faces.
+    pub(super) chain: Chain<L>,
+    /// For a dry run, the same in two parts: the `global` ones, which are enforced all the same, and the rest.
+    pub(super) dry_run: Option<[Chain<L>; 2]>,
     /// Its breaker's `slow_call`, by which the statistics go too.
     pub(super) slow_call: Duration,
     pub(super) fast_path: FastPath,
@@ -65,9 +65,9 @@ impl<L: Lists> Resource<L> {
             priority: Priority::Normal,
             timeout: Duration::MAX,
             own_steps,
-            chain: L::empty(),
-            allowances: 0..0,
-            later_commits: L::empty(),
+            shared_steps: 0..0,
+            chain: Chain::empty(),
+            dry_run: None,
             slow_call: Duration::MAX,
             fast_path: FastPath::None,
         }
@@ -84,26 +84,60 @@ impl<L: Lists> Resource<L> {
         self.id.hint as usize
     }
 
-    /// Puts its steps in order: stage by stage, and in each stage the global ones first.
-    fn link(&mut self, steps: &[Step<L>], global: Range<usize>) -> Option<()> {
+    fn link(&mut self, steps: &[Step<L>]) -> Option<()> {
+        let positions = self.shared_steps.clone().chain(self.own_steps.clone());
+        let chain = |wanted: &dyn Fn(&Step<L>) -> bool| Chain::new(steps, positions.clone(), wanted);
+        self.chain = chain(&|_| true)?;
+        if self.mode == Mode::DryRun {
+            self.dry_run = Some([chain(&Step::is_global)?, chain(&|step| !step.is_global())?]);
+        }
+        self.slow_call =
+            steps_at(steps, &self.chain.steps).fold(Duration::MAX, |slow_call, step| match step {
+                Step::Breaker(step) => slow_call.min(step.breaker.slow_after()),
+                Step::KeyedBreaker(step) => slow_call.min(step.breaker.slow_after()),
+                _ => slow_call,
+            });
+        Some(())
+    }
+}
+
+/// Steps in the order in which a call faces them, as positions in the plan's list.
+pub(super) struct Chain<L: Lists> {
+    pub steps: L::List<u32>,
+    /// Where the [`Stage::Allowance`] steps begin, and where they end.
+    pub allowances: Range<usize>,
+    /// The steps to commit to once the last allowance has agreed: the other allowances, and then the gates.
+    pub later_commits: L::List<u32>,
+}
+
+impl<L: Lists> Chain<L> {
+    fn empty() -> Self {
+        Self { steps: L::empty(), allowances: 0..0, later_commits: L::empty() }
+    }
+
+    /// Puts the wanted steps in order, stage by stage.
+    fn new(
+        steps: &[Step<L>],
+        positions: impl Iterator<Item = usize> + Clone,
+        is_wanted: &dyn Fn(&Step<L>) -> bool,
+    ) -> Option<Self> {
+        let mut chain = Self::empty();
         for stage in Stage::ALL {
-            let start = self.chain.len();
-            for index in global.clone().chain(self.own_steps.clone()) {
-                if steps.get(index)?.stage() == stage {
-                    L::push(&mut self.chain, index as u32)?;
+            let start = chain.steps.len();
+            for index in positions.clone() {
+                if steps.get(index).is_some_and(|step| step.stage() == stage && is_wanted(step)) {
+                    L::push(&mut chain.steps, index as u32)?;
                 }
             }
             if stage == Stage::Allowance {
-                self.allowances = start..self.chain.len();
+                chain.allowances = start..chain.steps.len();
             }
         }
         let (gates, allowances) =
-            self.chain.get(..self.allowances.end)?.split_at_checked(self.allowances.start)?;
+            chain.steps.get(..chain.allowances.end)?.split_at_checked(chain.allowances.start)?;
         let other_allowances = allowances.split_last().map_or(&[][..], |(_, others)| others);
-        self.later_commits = L::collect(other_allowances.iter().chain(gates).copied().map(Some))?;
-        let breaker = steps_at(steps, &self.chain).find_map(BreakerStep::of);
-        self.slow_call = breaker.map_or(Duration::MAX, |step| step.breaker.slow_after());
-        Some(())
+        chain.later_commits = L::collect(other_allowances.iter().chain(gates).copied().map(Some))?;
+        Some(chain)
     }
 }
 
@@ -125,7 +159,7 @@ pub struct Plan<L: Lists> {
 }
 
 impl<L: Lists> Plan<L> {
-    /// A plan of these parts, unless there is no memory for it. Every call faces the steps at the positions `global`.
+    /// A plan of these parts, unless there is no memory for it. A call to no resource faces the steps at `global`.
     /// The resources, and the limits, must be sorted by id.
     pub fn new(
         mut steps: L::List<Step<L>>,
@@ -139,11 +173,12 @@ impl<L: Lists> Plan<L> {
         for (index, step) in (0..u32::MAX).zip(steps.iter_mut()) {
             step.link(index, &limits);
         }
-        let mut unmatched = Resource::new(ResourceId::UNMATCHED.id, global.clone());
-        unmatched.link(&steps, 0..0)?;
+        let mut unmatched = Resource::new(ResourceId::UNMATCHED.id, global);
+        (unmatched.id.hint, unmatched.position) = (resources.len() as u32, resources.len());
+        unmatched.link(&steps)?;
         for (index, resource) in (0..u32::MAX).zip(resources.iter_mut()) {
             resource.id.hint = index;
-            resource.link(&steps, global.clone())?;
+            resource.link(&steps)?;
             resource.fast_path = FastPath::choose(resource, &steps, &limits);
         }
         Some(Self { steps, resources, unmatched, limits })
@@ -165,6 +200,11 @@ impl<L: Lists> Plan<L> {
         find_by_id(&self.resources, resource.id, resource.hint, Resource::id)
     }
 
+    /// The same, but calls to no resource have one too.
+    pub(super) fn counted(&self, resource: ResourceId) -> Option<&Resource<L>> {
+        if resource == ResourceId::UNMATCHED { Some(&self.unmatched) } else { self.resource(resource) }
+    }
+
     /// The resource with this name.
     pub fn resource_named(&self, name: &str) -> Option<ResourceId> {
         self.resource(ResourceId::new(identify(0, name.as_bytes()))).map(|resource| resource.id)
@@ -178,7 +218,7 @@ impl<L: Lists> Plan<L> {
     /// The steps that a call to this resource faces, in order.
     #[inline(always)]
     pub(super) fn chain<'a>(&'a self, resource: &'a Resource<L>) -> impl Iterator<Item = &'a Step<L>> {
-        steps_at(&self.steps, &resource.chain)
+        steps_at(&self.steps, &resource.chain.steps)
     }
 
     /// The cells of a resource's own steps.

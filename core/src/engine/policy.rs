@@ -6,8 +6,8 @@ use super::Engine;
 use super::claim::Claim;
 use super::decide::Answer;
 use super::lists::Lists;
-use super::plan::{Mode, Resource};
-use super::step::{BreakerStep, Variant};
+use super::plan::{Mode, Resource, steps_at};
+use super::step::{BreakerStep, KeyedBreakerStep, Variant};
 use super::store::{Edit, Store};
 use crate::policy::{Notice, Terms};
 use crate::run::retry::RetryRequest;
@@ -73,7 +73,7 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
 
     fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Claim) -> Result<(), Refusal> {
         let cx = &mut self.context(now, claim.resource);
-        if cx.counts.is_none() || cx.resource.mode == Mode::DryRun {
+        if cx.resource.id == ResourceId::UNMATCHED || cx.resource.mode == Mode::DryRun {
             return Ok(());
         }
         let call = &call.priority(call.priority.unwrap_or(cx.resource.priority));
@@ -90,7 +90,7 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
         self.tick(now);
         let cx = &mut self.context(now, claim.resource).committing();
         claim.receipts.update(cx, update);
-        if let Some(counts) = &mut cx.counts {
+        if let Some(counts) = cx.counts.as_mut().filter(|_| cx.resource.id == claim.resource) {
             counts.stats.count_update(update, cx.resource.slow_call);
         }
     }
@@ -98,22 +98,27 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
     fn notice(&mut self, now: Instant, call: &Call<'_>, notice: Notice) {
         let cx = &mut self.context(now, self.addressee(call)).committing();
         if let (Notice::Pause(pause), Some(step), now) = (notice, cx.step::<BreakerStep>(), cx.now) {
-            step.edit(cx, |cell| {
-                cell.retry.pause(cell.retry_rule, now, pause);
-                Edit::write(())
-            });
+            match cx.step::<KeyedBreakerStep>() {
+                Some(keyed) => keyed.pause(cx, call, pause.min(step.retry.longest_pause())),
+                None => _ = step.edit(cx, |cell| Edit::write(cell.retry.pause(cell.retry_rule, now, pause))),
+            }
         }
         if let Some(counts) = &mut cx.counts {
             counts.stats.count_notice(notice);
+            if let Notice::Refused(refusal) = notice {
+                counts.blame_limit(&refusal);
+            }
         }
     }
 
     #[inline]
     fn forecast(&mut self, now: Instant, call: &Call<'_>, waiters: &mut Waiters<'_>) -> Forecast {
         let (cx, mut forecast) = (&mut self.context(now, self.addressee(call)), Forecast::CLEAR);
-        if cx.resource.mode == Mode::Enforce {
+        if cx.resource.mode != Mode::Disabled {
             waiters.set_priority(call.priority.unwrap_or(cx.resource.priority));
-            cx.plan.chain(cx.resource).for_each(|step| step.forecast(cx, call, waiters, &mut forecast));
+            let enforced = cx.resource.dry_run.as_ref().map_or(&cx.resource.chain, |[global, _]| global);
+            steps_at(&cx.plan.steps, &enforced.steps)
+                .for_each(|step| step.forecast(cx, call, waiters, &mut forecast));
         }
         forecast
     }
@@ -129,10 +134,12 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
     #[inline]
     fn terms(&self, claim: &Claim) -> Terms {
         let Some(resource) = self.plan.resource(claim.resource) else { return Terms::NONE };
+        let for_key = claim.receipts.keyed_breaker.pass;
         Terms {
+            is_for_key: for_key.is_some(),
             timeout: if resource.mode == Mode::DryRun { Duration::MAX } else { resource.timeout },
             slow_call: claim.receipts.breaker.map_or(Duration::MAX, |_| resource.slow_call),
-            is_probe: claim.receipts.breaker.is_some_and(|pass| pass.is_probe()),
+            is_probe: for_key.or(claim.receipts.breaker).is_some_and(|pass| pass.is_probe()),
         }
     }
 

@@ -111,4 +111,12 @@ pub trait Store {
         layout: impl FnOnce() -> TableLayout,
         edit: impl FnMut(&mut Table<'_>, u32) -> Edit<T>,
     ) -> Option<T>;
+
+    /// Reads one page of the table with this id, and returns the cursor of the next unless it has no more. The first is zero.
+    fn read_page(
+        &mut self,
+        table: (u64, &Address),
+        cursor: u64,
+        read: &mut dyn FnMut(&mut Table<'_>),
+    ) -> Option<u64>;
 }

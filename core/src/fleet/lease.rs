@@ -45,6 +45,8 @@ struct Heard {
     grant: Grant,
     /// The cost that its `enough_in` is for.
     least: u32,
+    /// Whether it spoke of whichever tier the key last had.
+    keeps_tier: bool,
     /// Until then, a call that the store had too little for is refused without a trip.
     believed_until: Instant,
     /// A store that could not fill a batch is left alone until it can, or a busy limit would cost a trip for each token.
@@ -55,6 +57,8 @@ struct Heard {
 pub(crate) struct Lease {
     pub name: String,
     pub subject: Subject,
+    /// Whether only an operator has used it, who cannot say which tier its key has.
+    pub lacks_tier: bool,
     /// Tokens that any call may take, and the mark that they came with.
     tokens: u32,
     mark: u64,
@@ -85,6 +89,7 @@ impl Lease {
         Self {
             name,
             subject,
+            lacks_tier: false,
             tokens: 0,
             mark: 0,
             expires_at: Instant::ZERO,
@@ -114,6 +119,17 @@ impl Lease {
     /// Has all its tokens go back.
     pub const fn keep_nothing(&mut self) {
         self.spare = 0;
+    }
+
+    /// Returns whether the rule is new to it. If so, what it holds and has heard no longer counts.
+    pub fn change_rule(&mut self, rule: LimitRule) -> bool {
+        let is_new = core::mem::replace(&mut self.subject.rule, rule) != rule;
+        self.lacks_tier = false;
+        if is_new {
+            self.keep_nothing();
+            self.forget_refusal();
+        }
+        is_new
     }
 
     /// A call of no cost needs a token to be there too, or an allowance that is in debt would never refuse it.
@@ -170,7 +186,7 @@ impl Lease {
     /// Gives back some of what a call spent without the store, at `spent_at`.
     pub fn refund_alone(&mut self, now: Instant, spent_at: Instant, mut tokens: u32) {
         let rule = self.subject.rule;
-        if rule.has_grid() && rule.grid().locate(now).buckets_back(now - spent_at).is_none() {
+        if rule.has_grid() && rule.window_at(now).grid().locate(now).buckets_back(now - spent_at).is_none() {
             return;
         }
         let (before, mark) = (self.unreported(now), if rule.drains() { 0 } else { spent_at.as_micros() });
@@ -258,11 +274,12 @@ impl Lease {
     }
 
     pub fn usage(&self, now: Instant) -> Usage {
-        let Heard { at, grant, .. } = self.heard;
-        let left = grant.left.saturating_add(self.held(now)).min(self.subject.rule.limit);
+        let Heard { at, grant, keeps_tier, .. } = self.heard;
+        let ask = Ask { keeps_tier, ..Ask::new(self.subject.rule) };
+        let left = grant.left.saturating_add(self.held(now)).min(grant.limit(&ask));
         let aged =
             Grant { left, whole_in: grant.whole_in - (now - at), locked_for: self.locked_for(now), ..grant };
-        aged.usage(&self.subject.rule)
+        aged.usage(&ask)
     }
 
     /// The most spare tokens that it may ask for. A small quota gets none, so it is exact. Nor does a limit that locks out,
@@ -293,7 +310,7 @@ impl Lease {
     /// Makes the next request. `wanted` is the least and the total cost of the calls that wait for it, if any do.
     /// Also returns how many tokens it asks for beyond those.
     pub fn ask(&mut self, now: Instant, wanted: Option<(u32, u32)>, nodes: u32) -> (Ask, u32) {
-        let mut ask = Ask::new(self.subject.rule);
+        let mut ask = Ask { keeps_tier: self.lacks_tier && wanted.is_none(), ..Ask::new(self.subject.rule) };
         // Tokens that cover no waiting call go back, so that the store can grant a call its whole cost from one window.
         let kept = if wanted.is_some() { 0 } else { self.held(now).min(self.spare) };
         let surplus = core::mem::replace(&mut self.tokens, kept) - kept;
@@ -356,14 +373,15 @@ impl Lease {
             self.give_back(grant.mark, grant.tokens);
             // A window's end is reckoned from when it was asked, which errs on the safe side.
             self.expires_at = (now + LIFE).min(match rule.method() {
-                Method::FixedWindow => asked_at + grant.whole_in,
+                Method::FixedWindow | Method::Monthly => asked_at + grant.whole_in,
                 Method::SlidingWindow => {
                     now + Duration::from_micros(div_floor(rule.period, rule.size.into()))
                 }
                 _ => asked_at + LIFE + LIFE,
             });
         }
-        self.heard = Heard { at: now, grant, least: ask.least, ..Heard::default() };
+        self.heard =
+            Heard { at: now, grant, least: ask.least, keeps_tier: ask.keeps_tier, ..Heard::default() };
         if rule.drains() && grant.left == 0 && grant.tokens < ask.most && self.spare > 0 {
             let pause = rule.time_to_drain(rule.units_for(ask.most.max(self.spare))).min(SPAN);
             self.heard.quiet_until = now + scattered(pause, now.as_micros() ^ u64::from(grant.tokens));

@@ -23,7 +23,7 @@ impl Ledger {
 
     /// Answers a request, having first changed to its rule.
     pub fn take(&mut self, now: Instant, ask: &Ask) -> Grant {
-        if ask.rule != self.spent.rule {
+        if ask.rule != self.spent.rule && !(ask.keeps_tier && self.spent.is_in_use_as(now, &ask.rule)) {
             self.spent.change_to(now, ask.rule);
         }
         let meter = &mut self.spent.at(now);
@@ -56,10 +56,12 @@ impl Ledger {
         let enough_in = Any::judge(meter, Demand::at_once(ask.least)).err().and_then(|no| no.retry_after());
         let mut mark = 0;
         if rule.has_grid() {
-            let position = meter.position();
-            mark = ((now + position.until(rule.size.into())).as_micros()).saturating_sub(rule.period);
-            whole_in = if rule.method() == Method::FixedWindow { position.until(1) } else { whole_in };
+            let grid = rule.window_at(now).grid();
+            let position = grid.locate(now);
+            mark = ((now + position.until(rule.size.into())).as_micros()).saturating_sub(grid.period);
+            whole_in = if rule.is_fixed_window() { position.until(1) } else { whole_in };
         }
+        let mark = if ask.keeps_tier { rule.limit.into() } else { mark };
         let is_rested = Any::is_rested(meter);
         self.idle_at = self.locked_until.max(now + if is_rested { Duration::ZERO } else { whole_in });
         Grant { tokens, left, whole_in, enough_in: enough_in.unwrap_or_default(), locked_for, mark }

@@ -4,6 +4,7 @@ use std::string::String;
 use std::vec::Vec;
 
 use crate::error::require;
+use crate::limiter::calendar::Calendar;
 use crate::limiter::rule::{LimitRule, Method};
 use crate::{ConfigError, Duration, Key, Rate, Usage};
 
@@ -24,6 +25,9 @@ pub struct Trip {
 pub struct Ask {
     /// With this, a store needs no rules of its own.
     pub rule: LimitRule,
+    /// Whether a key that has spent anything stays under the rule of the tier that it last had. The [mark](Grant::mark) of
+    /// the answer is then that rule's limit.
+    pub keeps_tier: bool,
     /// Tokens that are given back.
     pub refund: u32,
     /// The [`Grant::mark`] that those came with.
@@ -44,6 +48,17 @@ pub struct Ask {
     pub most: u32,
 }
 
+// The first of an ask's numbers is one of these kinds, and may have the two flags.
+const BUCKET: u32 = 0;
+const FIXED: u32 = 1;
+const SLIDING: u32 = 2;
+/// A fixed window with a [`Calendar`]. In place of its buckets, it has its minutes ahead of UTC, plus a day's.
+const SHIFTED: u32 = 3;
+const MONTHLY: u32 = 4;
+const HAS_TIERS: u32 = 8;
+const KEEPS_TIER: u32 = 16;
+const MINUTES_IN_DAY: i16 = 1_440;
+
 impl Ask {
     /// The mark of a refund that came with no grant. A window takes it from the oldest spending that it has.
     pub const ANY_MARK: u64 = 1 << 53;
@@ -53,6 +68,7 @@ impl Ask {
         let block_for = Duration::ZERO;
         Self {
             rule,
+            keeps_tier: false,
             refund: 0,
             mark: 0,
             debt: 0,
@@ -68,17 +84,20 @@ impl Ask {
     /// As it is sent: the rule's six numbers, and then the other fields.
     pub fn numbers(&self) -> [u64; 15] {
         let rule = &self.rule;
-        let kind = match rule.method() {
-            Method::FixedWindow => 1,
-            Method::SlidingWindow => 2,
-            _ => 0,
+        let minutes = rule.calendar().minutes_ahead.wrapping_add(MINUTES_IN_DAY) as u16;
+        let (kind, size) = match rule.method() {
+            Method::Monthly => (MONTHLY, minutes),
+            Method::FixedWindow if rule.calendar().minutes_ahead != 0 => (SHIFTED, minutes),
+            Method::FixedWindow => (FIXED, rule.size),
+            Method::SlidingWindow => (SLIDING, rule.size),
+            _ => (BUCKET, rule.size),
         };
         [
-            kind,
+            (kind + HAS_TIERS * u32::from(rule.has_tiers()) + KEEPS_TIER * u32::from(self.keeps_tier)).into(),
             rule.count.into(),
             rule.period,
             rule.limit.into(),
-            rule.size.into(),
+            size.into(),
             rule.block_for.get().as_micros(),
             self.refund.into(),
             self.mark,
@@ -98,18 +117,28 @@ impl Ask {
             numbers.map(|number| number as u32);
         let [_, _, period, _, _, lock_out, _, _, _, _, _, block_for, ..] = numbers.map(Duration::from_micros);
         let rate = Rate::try_new(count, period)?;
-        let rule = match kind {
-            0 => LimitRule::token_bucket(rate, limit)?,
-            1 => LimitRule::fixed_window(rate),
-            _ => LimitRule::sliding_window(rate, buckets)?,
+        let minutes_ahead = (buckets.min(u16::MAX as u32 / 4) as i16) - MINUTES_IN_DAY;
+        let rule = match kind % HAS_TIERS {
+            BUCKET => LimitRule::token_bucket(rate, limit)?,
+            FIXED => LimitRule::fixed_window(rate),
+            SLIDING => LimitRule::sliding_window(rate, buckets)?,
+            kind => LimitRule::fixed_window(rate)
+                .on_calendar(Calendar { minutes_ahead, is_monthly: kind == MONTHLY }),
         };
+        let (rule, keeps_tier) =
+            (if kind & HAS_TIERS != 0 { rule.tiered() } else { rule }, kind & KEEPS_TIER != 0);
         let rule = if lock_out.is_zero() { rule } else { rule.block_for(lock_out)? }.for_cluster()?;
         let (mark, resets) = (numbers[7], resets != 0);
-        let ask = Self { rule, refund, mark, debt, excess, resets, block_for, refused, least, most };
+        let ask =
+            Self { rule, keeps_tier, refund, mark, debt, excess, resets, block_for, refused, least, most };
         // A bucket's rate may have been put in lower terms.
-        let is_whole =
-            ask.numbers()[3..] == numbers[3..] && numbers[0] <= 2 && numbers[1] == u64::from(count);
-        let is_sound = is_whole && least <= most && (block_for.is_zero() || block_for.is_setting());
+        let same = ask.numbers();
+        let is_whole = same[3..] == numbers[3..] && same[0] == numbers[0] && numbers[1] == u64::from(count);
+        let is_whole = is_whole && (rule.drains() || same[2] == numbers[2]);
+        let is_sound = is_whole
+            && least <= most
+            && (most == 0 || !keeps_tier)
+            && (block_for.is_zero() || block_for.is_setting());
         require!(is_sound, "ask", "these numbers do not fit together");
         Ok(ask)
     }
@@ -197,10 +226,15 @@ impl Grant {
         }
     }
 
-    /// What is left under this rule.
-    pub fn usage(&self, rule: &LimitRule) -> Usage {
-        let reset_after = if self.left < rule.limit { self.whole_in } else { Duration::ZERO };
-        Usage { limit: rule.limit, remaining: self.left, reset_after }.blocked_for(self.locked_for)
+    pub(super) const fn limit(&self, ask: &Ask) -> u32 {
+        if ask.keeps_tier { self.mark as u32 } else { ask.rule.limit }
+    }
+
+    /// What is left, if it answers this request.
+    pub fn usage(&self, ask: &Ask) -> Usage {
+        let limit = self.limit(ask);
+        let reset_after = if self.left < limit { self.whole_in } else { Duration::ZERO };
+        Usage { limit, remaining: self.left, reset_after }.blocked_for(self.locked_for)
     }
 }
 

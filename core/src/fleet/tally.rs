@@ -4,7 +4,7 @@ use std::boxed::Box;
 use std::vec;
 
 use crate::Instant;
-use crate::limiter::convert::OldMeter;
+use crate::limiter::convert::{Keep, OldMeter};
 use crate::limiter::meter::{Any, Head, Meter};
 use crate::limiter::rule::LimitRule;
 use crate::saved::{Bytes, Handover};
@@ -27,12 +27,30 @@ impl Tally {
         meter
     }
 
+    /// Whether it has spent anything, under the same algorithm as this rule's.
+    pub fn is_in_use_as(&mut self, now: Instant, rule: &LimitRule) -> bool {
+        self.has_algorithm_of(rule) && self.at(now).head.level > 0
+    }
+
+    fn has_algorithm_of(&self, rule: &LimitRule) -> bool {
+        self.rule.method() == rule.method() || self.rule.is_fixed_window() && rule.is_fixed_window()
+    }
+
     /// Takes on another rule. With the same algorithm, it keeps what is spent.
     pub fn change_to(&mut self, now: Instant, rule: LimitRule) {
-        let old = core::mem::replace(self, Self::new(rule));
-        if old.rule.method() == rule.method() {
+        let mut old = core::mem::replace(self, Self::new(rule));
+        if old.has_algorithm_of(&rule) {
+            // All that a fixed window has spent counts in the new one, whenever that began.
+            if rule.is_fixed_window() {
+                old.at(now);
+            }
+            let keep = if rule.has_tiers() { Keep::DebtToo } else { Keep::WhatIsLeft };
             let ring = Bytes(bytemuck::must_cast_slice(&old.ring));
-            self.at(now).adopt(&OldMeter { rule: old.rule, head: old.head, ring }, Handover::reload(now));
+            self.at(now).adopt_keeping(
+                keep,
+                &OldMeter { rule: old.rule, head: old.head, ring },
+                Handover::reload(now),
+            );
         }
     }
 }

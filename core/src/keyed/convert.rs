@@ -2,17 +2,41 @@
 
 use bytemuck::must_cast_slice;
 
-use super::table::{Group, Slot, Table, TableHead, Tag};
+use super::table::{Group, OwnRule, Slot, Table, TableHead, Tag};
 use crate::Instant;
 use crate::limiter::convert::{Keep, OldMeter};
 use crate::limiter::meter::Any;
-use crate::limiter::rule::LimitRule;
+use crate::limiter::rule::{LimitRule, Method};
 use crate::math::div_floor;
 use crate::saved::{Bytes, Handover};
 
+/// A slot as it was.
+#[derive(Clone, Copy)]
+pub(crate) struct OldSlot<'a> {
+    pub meter: OldMeter<'a>,
+    /// Zero in a table with no tiers.
+    pub tier: u64,
+}
+
+/// Gives the slot at a position some old state. An engine's tables hold more kinds than firmware should have to link.
+pub(crate) type Convert = fn(&mut Table<'_>, usize, &OldSlot<'_>, Handover, Keep);
+
+/// The conversion for a table of limiters that all have its rule.
+pub(crate) fn convert_limiter(
+    table: &mut Table<'_>,
+    index: usize,
+    old: &OldSlot<'_>,
+    handover: Handover,
+    keep: Keep,
+) {
+    if let Some(mut meter) = table.meter(index) {
+        meter.adopt_keeping(keep, &old.meter, handover);
+    }
+}
+
 impl Table<'_> {
     /// Takes on the keys of `old`, whatever its size. The table must be empty.
-    pub(crate) fn adopt(&mut self, old: &OldTable<'_>, handover: Handover) {
+    pub(crate) fn adopt(&mut self, old: &OldTable<'_>, handover: Handover, convert: Convert) {
         let handover = handover.not_before(old.head.seen);
         let slots = self.slots.len();
         *self.head = TableHead { seen: handover.now, slots: slots as u64, ..old.head };
@@ -29,51 +53,53 @@ impl Table<'_> {
                 for index in covering(start)
                     ..covering(start.wrapping_add(groups as u64).wrapping_sub(1)).wrapping_add(1)
                 {
-                    self.adopt_overflow(index, &meter, handover);
+                    self.adopt_overflow(index, &meter, handover, convert);
                 }
             }
             for (tag, meter) in old.keys(old_group, handover.then) {
-                self.adopt_key(tag, &meter, handover);
+                self.adopt_key(tag, &meter, handover, convert);
             }
         }
     }
 
     /// Gives a key a vacant slot, or else adds its state to the overflow cell's.
-    pub(crate) fn adopt_key(&mut self, tag: Tag, old: &OldMeter<'_>, handover: Handover) {
+    pub(crate) fn adopt_key(&mut self, tag: Tag, old: &OldSlot<'_>, handover: Handover, convert: Convert) {
         let group = Group::of(tag, self.slots.len());
         let index = self.search(tag.flagged(false), group).err().flatten().unwrap_or(group.overflow);
         if let Some(slot) = self.slots.get_mut(index).filter(|_| index != group.overflow) {
             slot.tag = tag;
-        } else if self.slots.len() > 1 && self.rule.holds_slots() {
+        } else if self.slots.len() > 1 && (self.rule.holds_slots() || self.rule.method() == Method::Breakers)
+        {
             return;
         }
-        self.adopt_into(index, old, handover, Keep::WhatIsLeft);
+        convert(self, index, old, handover, Keep::WhatIsLeft);
     }
 
-    pub(crate) fn adopt_overflow(&mut self, group: usize, old: &OldMeter<'_>, handover: Handover) {
-        self.adopt_into(Group::nth(group, self.slots.len()).overflow, old, handover, Keep::WhatIsLeft);
+    pub(crate) fn adopt_overflow(
+        &mut self,
+        group: usize,
+        old: &OldSlot<'_>,
+        handover: Handover,
+        convert: Convert,
+    ) {
+        let index = Group::nth(group, self.slots.len()).overflow;
+        convert(self, index, old, handover, Keep::WhatIsLeft);
     }
 
     /// Gives a key that has gained or lost an override what it spent before that, in place of what it has here.
-    pub(crate) fn transfer_in(&mut self, tag: Tag, old: &OldMeter<'_>, handover: Handover) {
+    pub(crate) fn transfer_in(&mut self, tag: Tag, old: &OldSlot<'_>, handover: Handover, convert: Convert) {
         let place = self.place::<Any>(handover.now, tag);
         if let Some(mut meter) = self.own_meter(place) {
             meter.reset();
         }
-        self.adopt_into(place.index, old, handover, Keep::WhatIsSpent);
+        convert(self, place.index, old, handover, Keep::WhatIsSpent);
     }
 
     /// What a key has spent here, unless that is nothing.
-    pub(crate) fn transfer_out(&self, tag: Tag, now: Instant) -> Option<OldMeter<'_>> {
+    pub(crate) fn transfer_out(&self, tag: Tag, now: Instant) -> Option<OldSlot<'_>> {
         let shared = Some(Group::of(tag, self.slots.len()).overflow).filter(|_| !self.rule.starts_empty());
         let old = OldTable::of(self.rule, *self.head, self.slots, self.rings);
-        old.slot(self.slot_of(tag).or(shared)?).map(|(_, meter)| meter).filter(|meter| !meter.is_idle(now))
-    }
-
-    fn adopt_into(&mut self, index: usize, old: &OldMeter<'_>, handover: Handover, keep: Keep) {
-        if let Some(mut meter) = self.meter(index) {
-            meter.adopt_keeping(keep, old, handover);
-        }
+        old.slot(self.slot_of(tag).or(shared)?).map(|(_, slot)| slot).filter(|slot| !slot.meter.is_idle(now))
     }
 }
 
@@ -108,25 +134,28 @@ impl<'a> OldTable<'a> {
     }
 
     /// The keys of a group that are not idle at `then`.
-    pub fn keys(&self, group: usize, then: Instant) -> impl Iterator<Item = (Tag, OldMeter<'a>)> {
+    pub fn keys(&self, group: usize, then: Instant) -> impl Iterator<Item = (Tag, OldSlot<'a>)> {
         let slots = Group::nth(group, self.head.slots as usize).keyed().filter_map(|index| self.slot(index));
-        slots.filter(move |(tag, meter)| *tag != Tag::VACANT && !meter.is_idle(then))
+        slots.filter(move |(tag, slot)| *tag != Tag::VACANT && !slot.meter.is_idle(then))
     }
 
     /// A group's overflow cell, unless it is idle at `then`; or all that a table with no keys holds.
-    pub fn overflow(&self, group: usize, then: Instant) -> Option<OldMeter<'a>> {
-        let (_, meter) = self.slot(Group::nth(group, self.head.slots as usize).overflow)?;
-        (self.head.slots == 1 || !meter.is_idle(then)).then_some(meter)
+    pub fn overflow(&self, group: usize, then: Instant) -> Option<OldSlot<'a>> {
+        let (_, slot) = self.slot(Group::nth(group, self.head.slots as usize).overflow)?;
+        (self.head.slots == 1 || !slot.meter.is_idle(then)).then_some(slot)
     }
 
     fn rings_from(&self, index: usize) -> Option<Bytes<'a>> {
         let mut rings = self.rings;
-        rings.take(index.checked_mul(self.rule.ring_words().wrapping_mul(8))?).map(|_| rings)
+        rings.take(index.checked_mul(self.rule.slot_words().wrapping_mul(8))?).map(|_| rings)
     }
 
-    fn slot(&self, index: usize) -> Option<(Tag, OldMeter<'a>)> {
+    fn slot(&self, index: usize) -> Option<(Tag, OldSlot<'a>)> {
         let Slot { tag, head } = self.slots.at(index)?;
-        let ring = self.rings_from(index)?.take(self.rule.ring_words().wrapping_mul(8))?;
-        Some((tag, OldMeter { rule: self.rule, head, ring }))
+        let mut ring = self.rings_from(index)?.take(self.rule.slot_words().wrapping_mul(8))?;
+        let own = if self.rule.has_tiers() { ring.read() } else { None };
+        let own = own.filter(|own: &OwnRule| own.rule.is_set() && self.rule.has_same_state_as(&own.rule));
+        let OwnRule { tier, rule } = own.unwrap_or(OwnRule { tier: 0, rule: self.rule });
+        Some((tag, OldSlot { meter: OldMeter { rule, head, ring }, tier }))
     }
 }

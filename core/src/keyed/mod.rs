@@ -237,7 +237,7 @@ impl<L: Keyable, S: SlotStorage> KeyTable<L, S> {
         let mut table = self.table();
         table.slots.fill(Slot::VACANT);
         table.rings.fill(0);
-        table.adopt(old, handover);
+        table.adopt(old, handover, convert::convert_limiter);
     }
 }
 

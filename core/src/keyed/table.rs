@@ -63,6 +63,11 @@ impl Tag {
         (self.0 >> 32) as u32
     }
 
+    /// A tag with this top half, that picks this [shard](Self::shard).
+    pub(crate) fn in_shard(high: u32, shard: u32, shards: u32) -> Self {
+        Self::of(u64::from(high) << 32 | crate::math::div_ceil(u64::from(shard) << 22, shards.into()) << 10)
+    }
+
     /// Picks one of `shards` tables, by bits that the table itself does not use.
     #[inline]
     pub(crate) fn shard(self, shards: u32) -> u32 {
@@ -79,6 +84,24 @@ pub struct Slot {
 
 impl Slot {
     pub(crate) const VACANT: Self = Self { tag: Tag::VACANT, head: Head::NEW };
+}
+
+/// In a table with tiers, this comes before each slot's ring. Until it is set, the slot follows the table's rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct OwnRule {
+    pub tier: u64,
+    pub rule: LimitRule,
+}
+
+const OWN_RULE_WORDS: usize = size_of::<OwnRule>() / 8;
+
+impl LimitRule {
+    /// How many of a table's `rings` go with each slot.
+    #[inline]
+    pub(crate) const fn slot_words(&self) -> usize {
+        self.ring_words().wrapping_add(if self.has_tiers() { OWN_RULE_WORDS } else { 0 })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -143,7 +166,7 @@ impl Group {
 /// A key's state, found and brought up to date.
 #[derive(Clone, Copy, Debug)]
 pub struct Place {
-    pub(super) index: usize,
+    pub(crate) index: usize,
     tag: Tag,
     /// Calls in flight in the overflow cell that may be this key's.
     inherited: u32,
@@ -153,6 +176,12 @@ impl Place {
     #[inline]
     pub fn is_overflow(self) -> bool {
         self.tag.is_flagged()
+    }
+
+    /// Whether other keys' calls count against this one.
+    #[inline]
+    pub fn is_shared(self) -> bool {
+        self.is_overflow() || self.inherited > 0
     }
 
     #[inline]
@@ -172,15 +201,29 @@ pub struct Table<'a> {
 impl Table<'_> {
     #[inline]
     fn ring_of(&self, index: usize) -> Range<usize> {
-        let words = self.rule.ring_words();
+        let words = self.rule.slot_words();
         index.wrapping_mul(words)..index.wrapping_add(1).wrapping_mul(words)
     }
 
     #[inline(always)]
     pub fn meter(&mut self, index: usize) -> Option<Meter<'_>> {
-        let words = if self.rings.is_empty() { 0..0 } else { self.ring_of(index) };
-        let ring = self.rings.get_mut(words)?;
-        Some(Meter { rule: self.rule, head: &mut self.slots.get_mut(index)?.head, ring })
+        let (mut rule, mut ring) = (self.rule, &mut [][..]);
+        if !self.rings.is_empty() {
+            let words = self.ring_of(index);
+            ring = self.rings.get_mut(words)?;
+            if rule.has_tiers() {
+                let (own, rest) = ring.split_first_chunk_mut::<OWN_RULE_WORDS>()?;
+                let own = &bytemuck::must_cast_ref::<_, OwnRule>(own).rule;
+                (rule, ring) = (if own.is_set() { own } else { rule }, rest);
+            }
+        }
+        Some(Meter { rule, head: &mut self.slots.get_mut(index)?.head, ring })
+    }
+
+    /// A slot's own rule, if the table has tiers.
+    pub(crate) fn own_rule(&mut self, index: usize) -> Option<&mut OwnRule> {
+        let words = Some(self.ring_of(index)).filter(|_| self.rule.has_tiers())?;
+        self.rings.get_mut(words)?.first_chunk_mut::<OWN_RULE_WORDS>().map(bytemuck::must_cast_mut)
     }
 
     /// A key's state, unless it shares the overflow cell.

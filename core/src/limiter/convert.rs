@@ -43,7 +43,7 @@ impl<'a> OldMeter<'a> {
             Method::TokenBucket | Method::LeakyBucket | Method::WarmUp => {
                 visit(Duration::ZERO, div_ceil(self.head_at(then).level, rule.period));
             }
-            Method::FixedWindow => visit(idle, self.head_at(then).level),
+            Method::FixedWindow | Method::Monthly | Method::Breakers => visit(idle, self.head_at(then).level),
             Method::SlidingWindow => {
                 let position = rule.grid().locate(then);
                 let Some(newest) = position.buckets_back(idle) else { return };
@@ -88,10 +88,25 @@ impl LimitRule {
         } else if self.follows_clock_zero() && old.has_grid() {
             // Window boundaries stay where they were, though the clock has started again. Otherwise a device
             // that restarts more often than its period would never reach the end of a window.
-            let phase = |micros| div_rem(micros, self.period).1;
-            let then = phase(handover.then.as_micros()).wrapping_add(phase(old.extent));
-            self.extent = phase(then.wrapping_add(self.period).wrapping_sub(phase(handover.now.as_micros())));
+            self.move_grid(old.extent, handover);
         }
+    }
+
+    fn move_grid(&mut self, offset: u64, handover: Handover) {
+        let phase = |micros| div_rem(micros, self.period).1;
+        let then = phase(handover.then.as_micros()).wrapping_add(phase(offset));
+        self.extent = phase(then.wrapping_add(self.period).wrapping_sub(phase(handover.now.as_micros())));
+    }
+
+    /// The same rule, with its windows where they were though the clock may have changed.
+    pub(crate) fn on_new_clock(mut self, handover: Handover) -> Self {
+        if self.calendar().is_monthly {
+            self.extent =
+                self.extent.wrapping_add(handover.then.as_micros()).wrapping_sub(handover.now.as_micros());
+        } else if self.has_grid() {
+            self.move_grid(self.extent, handover);
+        }
+        self
     }
 }
 
@@ -99,7 +114,10 @@ impl LimitRule {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Keep {
     WhatIsLeft,
+    /// Up to the new size.
     WhatIsSpent,
+    /// All that is spent, so that changing back gives nothing.
+    DebtToo,
 }
 
 impl Meter<'_> {
@@ -151,7 +169,10 @@ impl Meter<'_> {
         let rule = self.rule;
         let spent = |units| scale_ceil(units, rule.period, old_rule.period);
         let level = match (old_rule.method(), rule.method()) {
-            (Method::TokenBucket, Method::TokenBucket) => match old_rule.extent.checked_sub(old.level) {
+            (Method::TokenBucket, Method::TokenBucket) if keep != Keep::DebtToo => match old_rule
+                .extent
+                .checked_sub(old.level)
+            {
                 Some(_) if keep == Keep::WhatIsSpent => spent(old.level).min(rule.extent),
                 Some(left) => rule.extent.saturating_sub(scale_floor(left, rule.period, old_rule.period)),
                 None => {
@@ -178,8 +199,12 @@ impl Meter<'_> {
                 let level = self.head.level.saturating_add(rule.period.saturating_mul(amount));
                 self.head.level = level.min(rule.units_for(rule.limit));
             }
-            Method::FixedWindow if self.position().buckets_back(age).is_none() => {}
-            Method::FixedWindow => self.head.level = self.head.level.saturating_add(amount),
+            Method::FixedWindow | Method::Monthly => {
+                if age.as_micros() <= rule.window_at(self.head.seen).grid().phase_of(self.head.seen) {
+                    self.head.level = self.head.level.saturating_add(amount);
+                }
+            }
+            Method::Breakers => {}
             Method::SlidingWindow => Sliding::charge_past(self, age, amount),
             Method::SlidingLog => Log::charge_past(self, age, amount),
             Method::Slots => Slots::charge_past(self, age, amount),

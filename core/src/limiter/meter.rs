@@ -274,6 +274,8 @@ macro_rules! dispatch {
             Method::LeakyBucket => leaky_bucket::Leak::$function($meter $(, $argument)*),
             Method::WarmUp => warm_up::Warming::$function($meter $(, $argument)*),
             Method::FixedWindow => fixed_window::Fixed::$function($meter $(, $argument)*),
+            Method::Monthly => super::calendar::Monthly::$function($meter $(, $argument)*),
+            Method::Breakers => crate::breaker::slot::Ageing::$function($meter $(, $argument)*),
             Method::SlidingWindow => sliding_window::Sliding::$function($meter $(, $argument)*),
             Method::SlidingLog => sliding_log::Log::$function($meter $(, $argument)*),
             Method::Slots => slots::Slots::$function($meter $(, $argument)*),

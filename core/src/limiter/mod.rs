@@ -1,6 +1,7 @@
 //! Rate limiters. Each algorithm has a file; this one holds the type that owns a limiter's state.
 
 pub(crate) mod atomic;
+pub(crate) mod calendar;
 pub(crate) mod convert;
 mod drain;
 pub(crate) mod fixed_window;

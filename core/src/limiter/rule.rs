@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::calendar::Calendar;
+use crate::breaker::rule::BreakerRule;
 use crate::error::require;
 use crate::math::{div_floor, div_rem};
 use crate::time::Span;
@@ -20,6 +22,10 @@ pub(crate) enum Method {
     SlidingWindow = 4,
     SlidingLog = 5,
     Slots = 6,
+    /// Not a limiter: each slot of the table is a [breaker](crate::breaker::slot).
+    Breakers = 7,
+    /// It is stored as a fixed window, which is what an earlier release's worker then takes it for.
+    Monthly,
 }
 
 const STARTS_EMPTY: u8 = 1;
@@ -29,6 +35,7 @@ const HAS_QUEUE: u8 = 8;
 const IS_ALIGNED: u8 = 16;
 const HAS_RESERVE: u8 = 32;
 const LOCKS_OUT: u8 = 64;
+const HAS_TIERS: u8 = 128;
 
 /// A limiter's settings, as plain data that is stored beside its state.
 ///
@@ -50,8 +57,9 @@ pub struct LimitRule {
     /// The most that can be admitted at once.
     pub(crate) limit: u32,
     pub(crate) reserve: u32,
+    /// For a fixed window, which has no queue, its [`Calendar`].
     queue: u32,
-    max_wait: Span,
+    pub(crate) max_wait: Span,
     pub(crate) block_for: Span,
 }
 
@@ -193,10 +201,34 @@ impl LimitRule {
     /// Aligns a fixed window to another timeline, on which the clock's zero falls at `offset`.
     /// Any other rule is unchanged.
     pub const fn aligned(self, offset: Duration) -> Self {
-        if !matches!(self.method(), Method::FixedWindow) {
+        if !self.is_fixed_window() {
             return self;
         }
-        Self { extent: offset.as_micros() % self.period, ..self.flagged(IS_ALIGNED) }
+        Self { extent: self.calendar().offset(offset, self.period), ..self.flagged(IS_ALIGNED) }
+    }
+
+    /// Has a fixed window follow a calendar, on a clock whose zero is the Unix epoch unless it is then [aligned](Self::aligned).
+    pub const fn on_calendar(self, calendar: Calendar) -> Self {
+        let period = if calendar.is_monthly { Calendar::SHORTEST_MONTH.as_micros() } else { self.period };
+        Self { queue: calendar.to_bits(), period, ..self }.aligned(Duration::ZERO)
+    }
+
+    /// Marks it as one of a limit's tiers. Its table then has a rule for each key.
+    pub const fn tiered(self) -> Self {
+        self.flagged(HAS_TIERS)
+    }
+
+    /// The rule of a table of breakers. See [`BreakerRule::table`](crate::internal::BreakerRule::table).
+    pub(crate) const fn breakers(size: u16, window: Duration, probes: u16, waits: (Span, Span)) -> Self {
+        let (count, period, (max_wait, block_for)) = (probes as u32, window.as_micros(), waits);
+        Self {
+            size,
+            count,
+            period,
+            max_wait,
+            block_for,
+            ..Self::new(Method::Breakers, Rate::per_second(1), 1)
+        }
     }
 
     /// This rule with another rate, and all else as it is.
@@ -252,11 +284,34 @@ impl LimitRule {
             0 => Method::TokenBucket,
             1 => Method::LeakyBucket,
             2 => Method::WarmUp,
+            3 if self.calendar().is_monthly => Method::Monthly,
             3 => Method::FixedWindow,
             4 => Method::SlidingWindow,
             5 => Method::SlidingLog,
+            7 => Method::Breakers,
             _ => Method::Slots,
         }
+    }
+
+    #[inline]
+    pub(crate) const fn is_fixed_window(&self) -> bool {
+        self.method == Method::FixedWindow as u8
+    }
+
+    #[inline]
+    pub(crate) const fn calendar(&self) -> Calendar {
+        Calendar::from_bits(if self.is_fixed_window() { self.queue } else { 0 })
+    }
+
+    #[inline]
+    pub(crate) const fn has_tiers(&self) -> bool {
+        self.has(HAS_TIERS)
+    }
+
+    /// Whether state under the other rule can take the place of state under this one, with its ring as it is.
+    pub(crate) const fn has_same_state_as(&self, other: &Self) -> bool {
+        self.method == other.method
+            && (self.ring_words() == 0 || self.size == other.size && self.period == other.period)
     }
 
     pub(crate) const fn drains(&self) -> bool {
@@ -278,7 +333,7 @@ impl LimitRule {
     }
 
     pub(crate) const fn has_grid(&self) -> bool {
-        matches!(self.method(), Method::FixedWindow | Method::SlidingWindow)
+        matches!(self.method(), Method::FixedWindow | Method::Monthly | Method::SlidingWindow)
     }
 
     #[inline]
@@ -337,6 +392,7 @@ impl LimitRule {
         match self.method() {
             Method::SlidingWindow => self.size as usize,
             Method::SlidingLog => (self.size as usize).wrapping_mul(2),
+            Method::Breakers => BreakerRule::slot_words(self),
             _ => 0,
         }
     }

@@ -130,6 +130,10 @@ impl RetryRule {
         !self.has_budget() && !self.deadline.is_set()
     }
 
+    pub(crate) const fn longest_pause(&self) -> Duration {
+        self.max_retry_after.get()
+    }
+
     pub(crate) const fn run_deadline(&self) -> Duration {
         self.deadline.or_for_ever()
     }

@@ -215,7 +215,7 @@ impl<C: Copy> Admission<C> {
     ) -> Answer<C> {
         let is_waiter = self.places.current.is_some();
         if let Some(queue) = forecast.queue
-            && refusal.take_if(|no| no.reason() == Reason::BulkheadFull).is_some()
+            && refusal.take_if(|no| no.can_queue()).is_some()
         {
             forecast.add(queue);
         }
@@ -266,7 +266,7 @@ impl<C: Copy> Admission<C> {
         is_waiter: bool,
     ) -> Answer<C> {
         let obstacle = self.waits_out(now, call, refusal, is_waiter).and_then(|(end, deadline)| {
-            let line = refused_line(call, matches!(refusal.reason(), Reason::RateLimited | Reason::Blocked));
+            let line = refused_line(call, refusal.is_for_key());
             self.with_waiters(guard, now, |_, waiters| waiters.refusal(line, deadline, Some(end)))
         });
         obstacle.map_or(Answer::Refused(refusal), |obstacle| Answer::Wait(obstacle, Instant::MAX))
@@ -282,7 +282,10 @@ impl<C: Copy> Admission<C> {
         forecast: &mut Forecast,
     ) {
         let deadline = if call.waits_out_refusals { self.give_up_at } else { self.deadline };
-        let is_refused = self.places.current.is_some_and(|place| place.scope == Scope::Refused);
+        let is_refused = self
+            .places
+            .current
+            .is_some_and(|place| matches!(place.scope, Scope::Refused | Scope::RefusedKey));
         for is_for_key in [true, false].into_iter().filter(|_| call.waits_out_refusals || is_refused) {
             let line = refused_line(call, is_for_key);
             if let Some(obstacle) =
@@ -314,7 +317,7 @@ impl<C: Copy> Admission<C> {
                 (until, self.deadline) = (obstacle.until, obstacle.deadline);
                 match obstacle.scope {
                     _ if !obstacle.is_first => {}
-                    Scope::Queue if has_peers => until = until.min(now + QUEUE_POLL),
+                    Scope::Queue if has_peers => until = until.min(now + queue_poll(guard.list, obstacle)),
                     Scope::Queue => until = until.min(next_expiry),
                     _ => self.starts_at = until,
                 }
@@ -355,6 +358,12 @@ impl<C> defmt::Format for Admission<C> {
     fn format(&self, out: defmt::Formatter<'_>) {
         defmt::write!(out, "Admission {{ give_up_at: {} }}", self.give_up_at);
     }
+}
+
+/// A worker may have a queue for each of thousands of keys, so those look less often as it gets more waiters.
+fn queue_poll<W: WaitList + ?Sized>(list: &mut W, queue: &Obstacle) -> Duration {
+    let waiters = if queue.is_for_key { super::list::length(list) } else { 0 };
+    Duration::from_micros(u64::from(waiters) << 7).clamp(QUEUE_POLL, LINE_POLL)
 }
 
 /// The line for refusals that come from no line's policy: a pause, a breaker, a cluster limit or a user's own policy.

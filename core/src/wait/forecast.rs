@@ -44,6 +44,8 @@ pub(super) struct Obstacle {
     /// What the call will cost the limit, which those behind it must allow for.
     pub cost: u32,
     pub is_in_line: bool,
+    /// Whether it is the queue of one key among many.
+    pub is_for_key: bool,
     /// Whether none of this worker's calls is ahead.
     pub is_first: bool,
     /// How many calls other workers had in the line.
@@ -88,6 +90,12 @@ impl Forecast {
     pub(crate) fn by_policy(mut self, policy: u8) -> Self {
         let obstacles = self.obstacle.iter_mut().chain(&mut self.queue).map(|obstacle| &mut obstacle.refusal);
         obstacles.chain([&mut self.refusal]).flatten().for_each(|no| *no = no.by_policy(policy));
+        self
+    }
+
+    /// Marks its queue as one key's.
+    pub(crate) fn for_key(mut self, is_for_key: bool) -> Self {
+        self.obstacle.iter_mut().chain(&mut self.queue).for_each(|queue| queue.is_for_key = is_for_key);
         self
     }
 
@@ -208,6 +216,7 @@ impl Waiters<'_> {
             rank,
             cost: 1,
             is_in_line: place.is_some(),
+            is_for_key: false,
             is_first: !position.is_behind,
             calls_elsewhere: position.calls_elsewhere,
             until: Instant::MAX,

@@ -300,6 +300,11 @@ pub(super) fn ahead<W: WaitList + ?Sized>(list: &mut W, line: Line, rank: Rank) 
     tree::seek(list, (line, rank)).0.minus(tree::seek(list, (line, Rank::FIRST)).0)
 }
 
+/// How many places are taken, in all lines.
+pub(super) fn length<W: WaitList + ?Sized>(list: &mut W) -> u32 {
+    tree::seek(list, (Line(u64::MAX), Rank::LAST)).0.calls
+}
+
 /// See [`Peers::publish`].
 pub(super) fn publish<W: WaitList + ?Sized>(list: &mut W, line: Line, most_calls: u32) -> bool {
     if list.peers().is_none() {

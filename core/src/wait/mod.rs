@@ -19,7 +19,7 @@ mod tree;
 use self::admission::{Admission, Progress};
 use self::list::WaitList;
 use crate::keyed::table::Tag;
-use crate::policy::forward;
+use crate::policy::{Terms, forward};
 use crate::{Call, Duration, Guard, Instant, Policy, Refusal, Ticket, Update};
 
 /// Names the calls that wait for one thing: a limit, one key's share of it, a bulkhead, or the end of a refusal.
@@ -109,7 +109,9 @@ impl<P: Policy, W: WaitList + ?Sized> Waiting<'_, P, W> {
     #[inline(never)]
     fn wake_after(&mut self, claim: &P::Claim, update: Update) {
         // A probe may have closed the breaker, before the time at which waiters expected that.
-        if matches!(update, Update::Ended(..)) && self.inner.terms(claim).is_probe {
+        // Nobody waits for one key's probe, and there may be thousands of lines.
+        let is_awaited = |terms: Terms| terms.is_probe && !terms.is_for_key;
+        if matches!(update, Update::Ended(..)) && is_awaited(self.inner.terms(claim)) {
             self.list.wake_firsts();
         }
         self.inner.lines_freed(claim, update, &mut |line| self.list.wake_first(line));

@@ -1,7 +1,7 @@
 //! Finding the allowances that an operator means by a resource and a key.
 
 use weir_core::internal::{Action, Limit, MAX_BLOCKS, Plan, Store};
-use weir_core::{Engine, Instant, Key, Usage};
+use weir_core::{Engine, Instant, Key, ResourceId, Usage};
 
 use crate::{Heap, KeyPart, KeySource, RuleFile, quoted, suggestion};
 
@@ -56,6 +56,14 @@ impl RuleFile {
         sources.find(|(name, _)| limit.key.is_some_and(|key| key.0 == *name)).map(|(_, source)| source)
     }
 
+    /// Whether a resource's own limits go by a key of one part, and none of them by `ip`.
+    fn has_other_key(&self, plan: &Plan<Heap>, resource: ResourceId) -> bool {
+        let own = || {
+            plan.own_limits_of(resource).filter_map(|limit| self.key_source_of(limit)).map(KeySource::parts)
+        };
+        own().any(|parts| parts.len() == 1) && own().all(|parts| parts != [KeyPart::Ip])
+    }
+
     /// How many parts the simplest of a resource's keys has.
     #[doc(hidden)]
     pub fn fewest_key_parts(&self, plan: &Plan<Heap>, resource: &str) -> Option<usize> {
@@ -82,6 +90,14 @@ impl RuleFile {
         let mut targets = Vec::new();
         for limit in plan.limits_of(id) {
             let source = self.key_source_of(limit);
+            // A global limit on addresses has nothing to say about an API key.
+            let is_by_address = source.is_some_and(|source| source.parts() == [KeyPart::Ip]);
+            if is_by_address
+                && parts.iter().all(|key| crate::http::address(key.as_bytes()).is_none())
+                && self.has_other_key(plan, id)
+            {
+                continue;
+            }
             // A call that is made in code brings its key as it is, and a request has it worked out.
             let as_given = match (source, parts) {
                 (None, []) => Some(Vec::new()),

@@ -64,7 +64,11 @@ impl KeyPart {
                 let target = request.header(":path")?;
                 first_value(before(&target, b"#").get(before(&target, b"?").len() + 1..)?, b'&', name)
             }
-            Self::Given | Self::Property(_) => request.key(self),
+            // A claim's own name may have dots, as one that is a URL does.
+            Self::Claim(name) => request.claim(&[name]).or_else(|| {
+                request.claim(&Some(name).filter(|name| name.contains('.'))?.split('.').collect::<Vec<_>>())
+            }),
+            Self::Given | Self::Named(_) | Self::Property(_) | Self::Param(_) => request.key(self),
         };
         value.filter(|value| !value.is_empty())
     }

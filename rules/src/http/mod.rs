@@ -2,30 +2,57 @@
 
 mod blame;
 pub(crate) mod client;
+mod exchange;
+pub(crate) mod last_good;
 mod path;
-pub(crate) mod reply;
+pub(crate) mod pattern;
+pub(crate) mod quota;
+mod reply;
+pub(crate) mod responses;
 pub(crate) mod route;
+mod template;
 
-use std::cell::LazyCell;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use weir_core::internal::{Cause, Quota};
-use weir_core::{Call, Duration, NamedKey, Outcome};
+use weir_core::internal::Networks;
 
 pub use self::blame::{Client, Ending};
 pub use self::client::address;
-pub use self::reply::{GRPC_STATUSES, Headers, Reply};
-use self::reply::{Policy, least_remaining};
+pub use self::exchange::{Exchange, Keys};
+use self::last_good::Bounds;
+pub use self::last_good::{MemoryShelf, Recording, Shelf, keep};
+use self::quota::Policy;
+pub use self::reply::{GRPC_STATUSES, Headers, Occasion, Reply};
+use self::responses::Responses;
 use self::route::Router;
-use crate::file::{Dialect, ResourceSection};
 use crate::values::Status;
-use crate::{KeyPart, Problem, RuleFile};
+use crate::{Heap, KeyPart, Problem, RuleFile};
 
 /// A request, as its host has it.
 pub trait Request {
     /// A header by its name in lower case, or one of `:method`, `:authority` and `:path`.
     fn header(&self, name: &str) -> Option<Vec<u8>>;
+
+    /// Every line of a header, where [`header`](Self::header) gives only the first.
+    fn whole_header(&self, name: &str) -> Option<Vec<u8>> {
+        self.header(name)
+    }
+
+    /// The claim at this path in a token that the host has verified, as text.
+    fn claim(&self, _path: &[&str]) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Whether the host can keep its response. A log has none to keep.
+    fn is_cacheable(&self) -> bool {
+        true
+    }
+
+    /// Whether the host knows its user, even if it has taken the credentials out.
+    fn is_signed_in(&self) -> bool {
+        false
+    }
 
     /// X-Forwarded-For, as it arrived.
     fn forwarded_for(&self) -> Option<Vec<u8>> {
@@ -35,7 +62,7 @@ pub trait Request {
     /// The address at the other end of the connection, as text.
     fn peer(&self) -> Option<Vec<u8>>;
 
-    /// The kind of key that only the host knows: `key`, or a `property`.
+    /// The kind of key that only the host knows: `key`, a `property`, or a parameter of the host's own router.
     fn key(&self, part: &KeyPart) -> Option<Vec<u8>>;
 }
 
@@ -43,18 +70,29 @@ pub trait Request {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Index {
     pub router: Router,
-    /// One for each resource.
+    /// One for each resource, and then one for the requests that match none.
     pub endpoints: Vec<Endpoint>,
     /// Sorted by limit.
     pub policies: Vec<Policy>,
-    /// The addresses that overrides and access lists name, as keys, sorted.
+    /// The IPv6 addresses that overrides and access lists name, as keys, sorted.
     pub listed_clients: Vec<Vec<u8>>,
+    /// Whether those name any address or network at all.
+    pub lists_networks: bool,
+    pub exempt: Arc<Networks<Heap>>,
+    pub responses: Responses,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Endpoint {
     /// A bit for each of the file's key sources that the resource uses.
     pub key_sources: u64,
+    /// Those of them that `global` brings, and those that are not only for a response's text.
+    pub global_keys: u64,
+    pub policy_keys: u64,
+    /// The identity of the key that says a request's priority.
+    pub priority_from: Option<u64>,
+    pub responses: Responses,
+    pub last_good: Option<Bounds>,
     /// Each status that brings a refund, with the position of the limit that gives it.
     pub refunds: Vec<(Status, usize)>,
 }
@@ -97,19 +135,36 @@ impl RuleFile {
         self.file.http.as_ref().is_some_and(|http| http.trust_envoy)
     }
 
-    /// Whether requests need a key that only their host knows. They all go to the resource at this position or,
-    /// with none, each to the one that it matches.
+    /// Whether requests need a key with a part of this kind. They all go to the resource at this position or, with
+    /// none, each to the one that it matches.
     #[doc(hidden)]
-    pub fn needs_host_key(&self, resource: Option<usize>) -> bool {
-        let is_from_host = |part: &KeyPart| matches!(part, KeyPart::Given | KeyPart::Property(_));
+    pub fn needs_key(&self, resource: Option<usize>, is_kind: &dyn Fn(&KeyPart) -> bool) -> bool {
         let mut used = 0;
-        for (position, (_, section)) in self.file.resources.iter().enumerate() {
-            if resource.map_or(section.matches.is_some(), |only| only == position) {
-                used |= self.index.endpoints[position].key_sources;
+        for (position, endpoint) in self.index.endpoints.iter().enumerate() {
+            let is_matched =
+                self.file.resources.get(position).is_none_or(|(_, section)| section.matches.is_some());
+            if resource.map_or(is_matched, |only| only == position) {
+                used |= endpoint.key_sources;
             }
         }
         let mut sources = self.key_sources().enumerate();
-        sources.any(|(bit, source)| used >> bit & 1 != 0 && source.parts().iter().any(is_from_host))
+        sources.any(|(bit, source)| used >> bit & 1 != 0 && source.parts().iter().any(is_kind))
+    }
+
+    /// The endpoint of the resource at this position, or of none.
+    fn endpoint(&self, resource: Option<usize>) -> &Endpoint {
+        &self.index.endpoints[resource.unwrap_or(usize::MAX).min(self.file.resources.len())]
+    }
+
+    fn policy(&self, limit: u64) -> Option<&Policy> {
+        let policies = &self.index.policies;
+        policies.get(policies.binary_search_by_key(&limit, |policy| policy.limit).ok()?)
+    }
+
+    /// What refusals and metrics call the limit with this identity.
+    #[doc(hidden)]
+    pub fn limit_label(&self, limit: u64) -> Option<&str> {
+        self.policy(limit).map(|policy| policy.label.as_str())
     }
 
     /// Whether the resource at this position has `retry`.
@@ -121,136 +176,7 @@ impl RuleFile {
     /// The [warnings](Self::warnings) about what requests match.
     #[doc(hidden)]
     pub fn route_warnings(&self) -> Vec<Problem> {
-        self.file.route_warnings()
-    }
-}
-
-/// One request, from its headers to its response. It keeps the rules that it arrived under.
-#[derive(Clone, Debug)]
-pub struct Exchange {
-    rules: Arc<RuleFile>,
-    resource: Option<usize>,
-    /// The identity of each key's name, with what [`KeySource::join`](crate::KeySource::join) gave.
-    keys: Vec<(u64, (Vec<u8>, bool))>,
-    cost: u32,
-    is_exempt: bool,
-}
-
-impl Exchange {
-    /// Reads a request. It is a call to the resource at this position, or to none.
-    pub fn new(rules: &Arc<RuleFile>, request: &dyn Request, resource: Option<usize>) -> Self {
-        let (index, http) = (&rules.index, &rules.file.http);
-        let mut exchange =
-            Self { rules: rules.clone(), resource, keys: Vec::new(), cost: 1, is_exempt: false };
-        let Some((endpoint, (_, section))) = resource
-            .and_then(|position| index.endpoints.get(position).zip(rules.file.resources.get(position)))
-        else {
-            return exchange;
-        };
-
-        let direct = Default::default();
-        let http = http.as_ref().unwrap_or(&direct);
-        let client = LazyCell::new(|| http.client(request));
-        let client_key = || client.map(|client| rules.client_key(client));
-        for (bit, (name, source)) in rules.key_sources.iter().enumerate() {
-            if endpoint.key_sources >> bit & 1 != 0
-                && let Some(found) = source.join(&mut |part| part.find(request, &client_key))
-            {
-                exchange.keys.push((*name, found));
-            }
-        }
-        exchange.is_exempt =
-            http.exempt.iter().any(|network| client.is_some_and(|client| network.contains(client)));
-        let stated = section.cost_header.as_ref().and_then(|name| request.header(&name.to_ascii_lowercase()));
-        // A client writes this, so zero is not free.
-        exchange.cost =
-            stated.and_then(|text| count(&text)).map(|cost| cost.max(1)).or(section.cost).unwrap_or(1);
-        exchange
-    }
-
-    /// Its resource's name.
-    pub fn resource(&self) -> Option<&str> {
-        self.rules.name(self.resource)
-    }
-
-    fn section(&self) -> Option<&ResourceSection> {
-        self.rules.file.resources.get(self.resource?).map(|(_, section)| section)
-    }
-
-    /// Its keys, for [`call`](Self::call).
-    pub fn keys(&self) -> Vec<NamedKey<'_>> {
-        self.keys
-            .iter()
-            .map(|(name, (key, is_partial))| NamedKey::identified(*name, key.into(), *is_partial))
-            .collect()
-    }
-
-    /// Gives a call this request's keys and cost. It asks for its quota if the response will tell of it.
-    pub fn call<'a>(&self, call: Call<'a>, keys: &'a [NamedKey<'a>]) -> Call<'a> {
-        let tells_quota = self.rules.file.dialect() != Dialect::None;
-        call.keys(keys).cost(self.cost).exempt(self.is_exempt).with_quota(tells_quota)
-    }
-
-    /// How an ending counts.
-    pub fn outcome(&self, ending: Ending, client: Client) -> Outcome {
-        self.rules.outcome(self.resource, ending, client)
-    }
-
-    /// Whether a breaker or an adaptive bulkhead judges the upstream by it.
-    pub fn judges_upstream(&self) -> bool {
-        let is_adaptive =
-            |section: &ResourceSection| section.bulkhead.as_ref().is_some_and(|slots| slots.adaptive);
-        self.section().is_some_and(|section| section.breaker.is_some() || is_adaptive(section))
-    }
-
-    /// A bit for the position of each limit that gives its charge back on this status.
-    pub fn refunds(&self, status: u16) -> u8 {
-        let endpoint = self.resource.and_then(|position| self.rules.index.endpoints.get(position));
-        let refunds = endpoint.iter().flat_map(|endpoint| &endpoint.refunds);
-        refunds
-            .filter(|(on, _)| on.covers(status))
-            .fold(0, |positions, (_, position)| positions | 1 << position)
-    }
-
-    /// Whether a failed response is replaced.
-    pub fn has_fallback(&self) -> bool {
-        self.section()
-            .is_some_and(|section| section.fallback.is_some() && section.mode != crate::Mode::DryRun)
-    }
-
-    /// What to answer when there is no response to pass on.
-    pub fn reply(&self, cause: Cause, quota: Option<Quota>) -> Reply {
-        let mut reply = Reply::new(cause, self.section().and_then(|section| section.fallback.as_ref()));
-        let wait = if let Cause::Refused(refusal) = cause { refusal.retry_after() } else { None };
-        self.describe(quota, wait, &mut reply.headers);
-        reply
-    }
-
-    /// The headers to set on the response of a request that was admitted. `present` gives all of one of the
-    /// response's own headers.
-    ///
-    /// A client must not be told that it has more left than the upstream said. So there are none for the
-    /// upstream's own 429, or where its headers are as strict as ours or cannot be read.
-    pub fn headers(
-        &self,
-        quota: Option<Quota>,
-        status: u16,
-        present: &dyn Fn(&str) -> Option<Vec<u8>>,
-    ) -> Headers {
-        let (dialect, mut headers) = (self.rules.file.dialect(), Vec::new());
-        let is_strictest = |quota: &Quota| {
-            let theirs = dialect.remaining_header().and_then(present);
-            theirs.is_none_or(|theirs| least_remaining(&theirs) > Some(quota.usage.remaining()))
-        };
-        self.describe(quota.filter(|quota| status != 429 && is_strictest(quota)), None, &mut headers);
-        headers
-    }
-
-    fn describe(&self, quota: Option<Quota>, wait: Option<Duration>, headers: &mut Headers) {
-        let (Some(quota), policies) = (quota, &self.rules.index.policies) else { return };
-        if let Ok(found) = policies.binary_search_by_key(&quota.limit, |policy| policy.limit) {
-            policies[found].describe(self.rules.file.dialect(), quota, wait, headers);
-        }
+        [self.file.route_warnings(), self.index.router.warnings.clone()].concat()
     }
 }
 

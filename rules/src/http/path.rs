@@ -1,17 +1,28 @@
 //! One spelling for each path and host, so that another spelling does not escape a rule.
 
+use std::borrow::Cow;
+
 use percent_encoding::percent_decode;
 
-/// A request target's path, with all that some server or other would overlook taken out: the query, percent-encoding,
-/// case, `;parameters`, and empty, `.` and `..` segments. It always ends in a slash.
-pub(crate) fn plain_path(target: &[u8]) -> Vec<u8> {
+/// In a [strict](strict_path) path, this stands for a slash inside a segment. No UTF-8 text has it.
+pub(super) const ENCODED_SLASH: u8 = 0xff;
+
+fn is_slash(byte: &u8) -> bool {
+    matches!(byte, b'/' | b'\\')
+}
+
+/// A request target's path, as it was sent.
+fn path_of(target: &[u8]) -> &[u8] {
     let target = before(target, b"?#");
-    let is_slash = |byte: &u8| matches!(byte, b'/' | b'\\');
     // A proxy's client names the scheme and the host too. An encoded slash in a user's name does not end those.
     let skipped = if before(target, b"/").ends_with(b":") { 3 } else { 0 };
-    let target = target.splitn(skipped + 1, is_slash).nth(skipped).unwrap_or_default();
-    let decoded: Vec<u8> = percent_decode(target).map(|byte| byte.to_ascii_lowercase()).collect();
+    target.splitn(skipped + 1, is_slash).nth(skipped).unwrap_or_default()
+}
 
+/// A request target's path, with all that some server or other would overlook taken out: the query, percent-encoding,
+/// `;parameters`, and empty, `.` and `..` segments. It begins and ends with a slash.
+pub(crate) fn plain_path(target: &[u8]) -> Vec<u8> {
+    let decoded = Cow::from(percent_decode(path_of(target)));
     let mut path = Vec::with_capacity(decoded.len() + 2);
     for segment in decoded.split(is_slash) {
         match before(segment, b";") {
@@ -25,6 +36,21 @@ pub(crate) fn plain_path(target: &[u8]) -> Vec<u8> {
     }
     path.push(b'/');
     path
+}
+
+/// The path as a router reads it, where only a plain slash ends a segment, if that is not its [`plain_path`]. One with `..`
+/// has none, or it could pass for a parameter on its way to somewhere else.
+pub(super) fn strict_path(target: &[u8]) -> Option<Vec<u8>> {
+    let sent = Some(path_of(target)).filter(|sent| sent.iter().any(|byte| b"%\\;.".contains(byte)))?;
+    if Cow::from(percent_decode(sent)).split(is_slash).any(|segment| before(segment, b";") == b"..") {
+        return None;
+    }
+    let mut path = vec![b'/'];
+    for segment in sent.split(|byte| *byte == b'/').filter(|segment| !segment.is_empty()) {
+        path.extend(percent_decode(segment).map(|byte| if byte == b'/' { ENCODED_SLASH } else { byte }));
+        path.push(b'/');
+    }
+    Some(path).filter(|path| *path != plain_path(target))
 }
 
 /// A host's name in lower case, without its port or a final dot.

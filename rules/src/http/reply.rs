@@ -1,11 +1,14 @@
-//! What a client is told: statuses, `Retry-After` and the RateLimit headers.
+//! The responses that Weir gives itself: refusals, timeouts and fallbacks.
 
 use std::borrow::Cow;
 
 use weir_core::internal::{Cause, Quota};
-use weir_core::{Duration, Rate, Reason};
+use weir_core::{Duration, Instant, Reason};
 
-use super::count;
+use super::last_good::Shelf;
+use super::template::{Place, Value};
+use super::{Exchange, Request};
+use crate::Mode;
 use crate::file::{Dialect, FallbackSection};
 
 /// Headers, with their names in lower case.
@@ -23,7 +26,7 @@ pub struct Reply {
     /// Its headers.
     pub headers: Headers,
     /// Its body.
-    pub body: String,
+    pub body: Vec<u8>,
     /// Why Weir is answering: a reason, `failed` or `timed_out`.
     pub reason: &'static str,
     /// The gRPC status that says the same.
@@ -32,20 +35,8 @@ pub struct Reply {
     pub is_fallback: bool,
 }
 
-/// How a limit is described to clients.
-#[derive(Clone, Debug)]
-pub(crate) struct Policy {
-    pub limit: u64,
-    /// With its quotes.
-    name: String,
-    /// How many calls its window allows.
-    count: u64,
-    /// The value of `RateLimit-Policy`.
-    statement: String,
-}
-
 /// Rounded up, so that a client that obeys is not refused again.
-fn seconds(time: Duration) -> u64 {
+pub(super) fn seconds(time: Duration) -> u64 {
     time.as_micros().div_ceil(1_000_000)
 }
 
@@ -53,114 +44,115 @@ pub(super) fn add(headers: &mut Headers, name: impl Into<Cow<'static, str>>, val
     headers.push((name.into(), value));
 }
 
-impl Dialect {
-    /// The header that says how much is left.
-    pub(super) const fn remaining_header(self) -> Option<&'static str> {
-        match self {
-            Self::Draft11 | Self::Draft12 => Some("ratelimit"),
-            Self::XRateLimit => Some("x-ratelimit-remaining"),
-            Self::None => None,
-        }
-    }
+/// Why a request has no response of its own, and what answering it may need.
+#[allow(missing_debug_implementations)]
+pub struct Occasion<'a> {
+    /// What became of it.
+    pub cause: Cause,
+    /// What its decision said was left.
+    pub quota: Option<Quota>,
+    /// The [identity](weir_core::internal::Plan::limit_at) of the limit that refused it.
+    pub limit: Option<u64>,
+    /// The request, the last good responses, and the time by which their ages go.
+    pub last_good: Option<(&'a dyn Request, &'a mut dyn Shelf, Instant)>,
 }
 
-/// The least that such a header says is left, in any dialect and among all the limits that it lists.
-pub(super) fn least_remaining(header: &[u8]) -> Option<u32> {
-    let parts = header.split(|byte| b",;".contains(byte)).map(<[u8]>::trim_ascii);
-    parts.filter_map(|part| count(if let [b'r' | b'a', b'=', left @ ..] = part { left } else { part })).min()
-}
-
-impl Policy {
-    pub fn new(limit: u64, name: &str, rate: Rate) -> Self {
-        // What cannot stand between a header's quotes becomes an underscore.
-        let plain = name.replace(|letter| !matches!(letter, ' '..='~') || matches!(letter, '"' | '\\'), "_");
-        let name = format!("\"{plain}\"");
-        let (count, period) = (u64::from(rate.count()), rate.period().as_micros());
-        // The window is in whole seconds, so 5/100ms is told as 50 in 1.
-        let window = seconds(rate.period());
-        let count =
-            if period % 1_000_000 == 0 { count } else { count.saturating_mul(window * 1_000_000) / period };
-        Self { limit, count, statement: format!("{name};q={count};w={window}"), name }
-    }
-
-    pub(super) fn describe(
-        &self,
-        dialect: Dialect,
-        quota: Quota,
-        wait: Option<Duration>,
-        headers: &mut Headers,
-    ) {
-        let remaining = u64::from(quota.usage.remaining());
-        let reset = seconds(wait.filter(|_| quota.has_refused).unwrap_or(quota.usage.reset_after()));
-
-        let (left, time) = match dialect {
-            Dialect::None => return,
-            Dialect::XRateLimit => {
-                add(headers, "x-ratelimit-limit", self.count.to_string());
-                add(headers, "x-ratelimit-remaining", remaining.to_string());
-                return add(headers, "x-ratelimit-reset", reset.to_string());
-            }
-            Dialect::Draft11 => (";r=", ";t="),
-            Dialect::Draft12 => (";a=", ";w="),
-        };
-        add(headers, "ratelimit-policy", self.statement.clone());
-        // Every response has this, and `format!` takes several times as long.
-        let [mut first, mut second] = [itoa::Buffer::new(); 2];
-        add(
-            headers,
-            "ratelimit",
-            [&self.name, left, first.format(remaining), time, second.format(reset)].concat(),
-        );
+impl Occasion<'_> {
+    fn wait(&self) -> Option<Duration> {
+        if let Cause::Refused(refusal) = self.cause { refusal.retry_after() } else { None }
     }
 }
 
 impl Reply {
-    /// The reply to a request that has no response of its own. A denied caller gets no fallback.
-    pub(super) fn new(cause: Cause, fallback: Option<&FallbackSection>) -> Self {
-        let (status, reason, wait) = match cause {
+    fn plain(cause: Cause) -> Self {
+        let (status, reason) = match cause {
             Cause::Refused(refusal) => {
                 let status = match refusal.reason() {
                     Reason::RateLimited | Reason::Blocked | Reason::TooCostly => 429,
                     Reason::Denied => 403,
                     _ => 503,
                 };
-                (status, refusal.reason().name(), refusal.retry_after())
+                (status, refusal.reason().name())
             }
-            Cause::TimedOut => (504, "timed_out", None),
-            _ => (502, "failed", None),
+            Cause::TimedOut => (504, "timed_out"),
+            _ => (502, "failed"),
         };
         let grpc_status =
             GRPC_STATUSES.iter().position(|known| *known == status).map_or(14, |code| code as u8);
-        let mut reply = Self {
-            status,
-            reason,
-            grpc_status,
-            headers: Vec::new(),
-            body: format!("{reason}\n"),
-            is_fallback: false,
-        };
-        match fallback.filter(|_| status != 403) {
-            Some(FallbackSection { status, headers, body }) => {
-                (reply.status, reply.body, reply.is_fallback) = (status.unwrap_or(200), body.clone(), true);
-                for (name, value) in headers.iter() {
-                    add(&mut reply.headers, name.to_ascii_lowercase(), value.clone());
-                }
-            }
-            None => add(&mut reply.headers, "content-type", "text/plain".into()),
-        }
-        add(&mut reply.headers, "x-weir-reason", reason.into());
-        // On a redirect it would tell the client to wait before following.
-        if let Some(wait) = wait.filter(|_| reply.status >= 400 && !reply.has("retry-after")) {
-            add(&mut reply.headers, "retry-after", seconds(wait).to_string());
-        }
-        // A cache must not keep a stand-in after the real thing is back.
-        if reply.is_fallback && !reply.has("cache-control") {
-            add(&mut reply.headers, "cache-control", "no-store".into());
-        }
-        reply
+        let body = [reason.as_bytes(), b"\n"].concat();
+        Self { status, reason, grpc_status, headers: Vec::new(), body, is_fallback: false }
     }
 
-    fn has(&self, header: &str) -> bool {
-        self.headers.iter().any(|(name, _)| name == header)
+    fn add_unless_present(&mut self, header: &'static str, value: String) {
+        if !self.headers.iter().any(|(name, _)| name == header) {
+            add(&mut self.headers, header, value);
+        }
+    }
+}
+
+impl Exchange {
+    fn fallback(&self) -> Option<&FallbackSection> {
+        self.section().filter(|section| section.mode != Mode::DryRun)?.fallback.as_ref()
+    }
+
+    /// The resource's fallback, if it has one for this occasion. Without one, a failure keeps its own response.
+    pub fn stand_in(&self, occasion: &mut Occasion<'_>) -> Option<Reply> {
+        let (fallback, mut reply) = (self.fallback()?, Reply::plain(occasion.cause));
+        if !fallback.answers(reply.reason) {
+            return None;
+        }
+        let stale = self.lookup.as_ref().zip(occasion.last_good.as_mut());
+        if stale
+            .and_then(|(lookup, (request, shelf, now))| lookup.recall(*shelf, *now, *request, &mut reply))
+            .is_none()
+        {
+            let FallbackSection { status, headers, body, .. } =
+                Some(fallback).filter(|it| it.has_fixed_response())?;
+            (reply.status, reply.body) = (status.unwrap_or(200), body.as_bytes().into());
+            for (name, value) in headers.iter() {
+                add(&mut reply.headers, name.to_ascii_lowercase(), value.clone());
+            }
+        }
+        Some(self.finish(Reply { is_fallback: true, ..reply }, occasion))
+    }
+
+    /// What to answer when there is no response to pass on.
+    pub fn reply(&self, occasion: &mut Occasion<'_>) -> Reply {
+        if let Some(reply) = self.stand_in(occasion) {
+            return reply;
+        }
+        let mut reply = Reply::plain(occasion.cause);
+        let reason = reply.reason;
+        if let Some(response) =
+            self.endpoint().responses.find(reason).or_else(|| self.rules.index.responses.find(reason))
+        {
+            response.apply(&mut reply, &|value| match value {
+                Value::Reason => Some(reason.into()),
+                Value::RetryAfter => occasion.wait().map(|wait| seconds(wait).to_string().into()),
+                Value::Limit => self.rules.limit_label(occasion.limit?).map(Vec::from),
+                Value::Resource => self.resource().map(Vec::from),
+                Value::Key(name) => self.key(name).map(Vec::from),
+            });
+        }
+        reply.add_unless_present("content-type", "text/plain".into());
+        self.finish(reply, occasion)
+    }
+
+    fn finish(&self, mut reply: Reply, occasion: &Occasion<'_>) -> Reply {
+        add(&mut reply.headers, "x-weir-reason", reply.reason.into());
+        let limit = occasion.limit.filter(|_| self.rules.file.dialect() != Dialect::None);
+        if let Some(label) = limit.and_then(|limit| self.rules.limit_label(limit)) {
+            add(&mut reply.headers, "x-weir-limit", Place::Header.escape(label.as_bytes()));
+        }
+        // On a redirect it would tell the client to wait before following.
+        if let Some(wait) = occasion.wait().filter(|_| reply.status >= 400) {
+            reply.add_unless_present("retry-after", seconds(wait).to_string());
+        }
+        // A cache must not keep a stand-in after the real thing is back.
+        if reply.is_fallback || !matches!(reply.status, 403 | 429 | 500..) {
+            reply.add_unless_present("cache-control", "no-store".into());
+        }
+        self.describe(occasion.quota, occasion.wait(), &mut reply.headers);
+        reply
     }
 }

@@ -7,9 +7,10 @@ use weir_core::internal::{
 };
 use weir_core::{Call, Duration, Fault, Guard, Instant, Policy};
 use weir_rules::Heap;
-use weir_rules::http::Exchange;
+use weir_rules::http::{Exchange, Keys, Request};
 
 use crate::convert::{duration, instant, keyed, millis, outcome, with_cost_and_priority, with_key};
+use crate::http::RequestParts;
 use crate::{Native, SLOT_EXPIRY, has_room};
 
 pub type Engine<'a, 'b> = Waiting<'a, ForCall<'b, Heap, Memory<Heap>>, HeapWaitList>;
@@ -40,10 +41,11 @@ const MAX_IDLE_SLOTS: usize = 1024;
 pub struct CallSlot {
     pub run: Run<()>,
     pub state: CallState,
-    call: Call<'static>,
+    pub call: Call<'static>,
     /// Reused by the slot's next call, to avoid an allocation.
     key: Vec<u8>,
     has_key: bool,
+    keys: Keys,
     /// The end of the wait, or the call's deadline.
     pub until: Instant,
     pub cause: Cause,
@@ -76,7 +78,7 @@ impl CallSlots {
 
     fn release(&mut self, number: usize) {
         if let Some(slot) = self.all.get_mut(number) {
-            slot.exchange = None;
+            (slot.exchange, slot.keys) = Default::default();
             self.free.push(number);
         }
         if self.all.len() > MAX_IDLE_SLOTS && self.free.len() == self.all.len() {
@@ -94,11 +96,15 @@ impl Native {
         action: impl FnOnce(&mut Run<()>, &mut Engine<'_, '_>, &Call<'_>) -> T,
     ) -> Option<T> {
         let slot = self.slots.all.get_mut(number)?;
-        let keys = slot.exchange.as_ref().map(Exchange::keys);
-        let call = match slot.exchange.as_ref().zip(keys.as_ref()) {
-            Some((exchange, keys)) => exchange.call(slot.call, keys),
-            None => keyed(slot.call, slot.has_key.then_some(&slot.key)),
-        };
+        let keys;
+        let mut call = keyed(slot.call, slot.has_key.then_some(&slot.key));
+        if let Some(exchange) = &slot.exchange {
+            keys = exchange.keys();
+            call = exchange.call(call, &keys);
+        } else if !slot.keys.is_empty() {
+            keys = slot.keys.named();
+            call = call.keys(&keys);
+        }
         let mut engine = self.engine.for_call(&mut slot.state);
         let mut guard = Waiting::new(&mut engine, &mut self.waiters, Some(number as u64));
         Some(action(&mut slot.run, &mut guard, &call))
@@ -129,6 +135,7 @@ impl Native {
             call,
             key: Vec::new(),
             has_key: false,
+            keys: Keys::default(),
             until: Instant::MAX,
             cause: Cause::Failed,
             exchange: None,
@@ -151,7 +158,7 @@ impl Native {
 #[wasm_bindgen]
 impl Native {
     /// Starts a call. Like each method that advances one, it returns an *answer*: the slot's number, the flags and
-    /// [`Next`], packed into one integer.
+    /// [`Next`], packed into one integer. `given` has its tier and its keys, if it has any.
     #[allow(clippy::too_many_arguments)]
     pub fn begin(
         &mut self,
@@ -162,11 +169,22 @@ impl Native {
         priority: i32,
         max_wait: f64,
         waits_out_refusals: bool,
+        given: Option<RequestParts>,
     ) -> u32 {
         let call = self.handles.get(handle).map_or(Call::new(), crate::Handle::call);
         let (call, max_wait) = (with_cost_and_priority(call, cost, priority), duration(max_wait));
         let call = if waits_out_refusals { call.wait_up_to(max_wait) } else { call.max_wait(max_wait) };
-        self.allocate_slot(now, call, key, None).map_or(NO_ROOM, |number| self.step(now, number))
+        let Some(number) = self.allocate_slot(now, call, key, None) else { return NO_ROOM };
+        if let Some(given) = given {
+            let keys =
+                Keys::given(&self.rules, self.position(handle), &|part| given.header(&part.to_string()));
+            if !has_room(0) {
+                self.slots.release(number);
+                return NO_ROOM;
+            }
+            (self.slots.all[number].call, self.slots.all[number].keys) = (given.with_tier(call), keys);
+        }
+        self.step(now, number)
     }
 
     pub fn step(&mut self, now: f64, number: usize) -> u32 {
@@ -284,6 +302,12 @@ impl Native {
         let mut figures = vec![f64::from(no.reason() as u8)];
         figures.extend(no.retry_after().map(millis));
         figures
+    }
+
+    /// The name of the limit that refused the call, if one did.
+    pub fn refusing_limit(&mut self, number: usize) -> Option<String> {
+        let slot = self.slots.get(number)?;
+        self.rules.limit_label(self.engine.refusing_limit(&slot.call, slot.cause)?).map(String::from)
     }
 
     /// What the call was charged, so that it can be settled after its call slot has been reused.

@@ -1,10 +1,11 @@
 //! Requests, for the middleware.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use wasm_bindgen::prelude::wasm_bindgen;
 use weir_core::internal::Cause;
 use weir_core::{Call, Duration, Instant, Outcome};
 use weir_rules::KeyPart;
-use weir_rules::http::{Client, Ending, Exchange, Headers, Request};
+use weir_rules::http::{Client, Ending, Exchange, Headers, Occasion, Request, keep};
 use weir_rules::quoted;
 
 use crate::Native;
@@ -15,7 +16,7 @@ use crate::convert::{array, instant};
 extern "C" {
     pub type RequestParts;
 
-    /// A header, or one of `:method`, `:authority`, `:path`, `:ip` and `:key`.
+    /// A header, or one of `:method`, `:authority`, `:path`, `:ip`, `:key`, `:signed_in` and `:tier`, or a key such as `param:id`.
     #[wasm_bindgen(method)]
     fn part(this: &RequestParts, name: &str) -> Option<String>;
 }
@@ -29,9 +30,27 @@ impl Request for RequestParts {
         self.header(":ip")
     }
 
-    fn key(&self, _: &KeyPart) -> Option<Vec<u8>> {
-        self.header(":key")
+    fn key(&self, part: &KeyPart) -> Option<Vec<u8>> {
+        if is_key_option(part) { self.header(":key") } else { self.header(&part.to_string()) }
     }
+
+    fn claim(&self, path: &[&str]) -> Option<Vec<u8>> {
+        self.header(&path.iter().fold("jwt:".into(), |all: String, name| all + "\n" + name))
+    }
+
+    fn is_signed_in(&self) -> bool {
+        self.part(":signed_in").is_some()
+    }
+}
+
+impl RequestParts {
+    pub(crate) fn with_tier<'a>(&self, call: Call<'a>) -> Call<'a> {
+        self.part(":tier").map_or(call, |tier| call.tier(&tier))
+    }
+}
+
+const fn is_key_option(part: &KeyPart) -> bool {
+    matches!(part, KeyPart::Given | KeyPart::Property(_))
 }
 
 fn pairs(headers: &Headers) -> String {
@@ -39,7 +58,7 @@ fn pairs(headers: &Headers) -> String {
 }
 
 impl Native {
-    fn position(&self, handle: usize) -> Option<usize> {
+    pub(crate) fn position(&self, handle: usize) -> Option<usize> {
         self.engine.position(self.handles.get(handle)?.resource)
     }
 
@@ -50,10 +69,15 @@ impl Native {
 
 #[wasm_bindgen]
 impl Native {
-    /// Whether the middleware needs its `key` option, for this resource or else for any that requests match.
-    pub fn needs_key(&self, handle: Option<usize>) -> bool {
+    /// Whether the middleware needs its option `key`, `keys` or `claims`, for this resource or else for any that requests match.
+    pub fn needs_option(&self, handle: Option<usize>, option: &str) -> bool {
         let resource = handle.and_then(|handle| self.position(handle));
-        resource.is_some() == handle.is_some() && self.rules.needs_host_key(resource)
+        let comes_from_it = |part: &KeyPart| match option {
+            "keys" => matches!(part, KeyPart::Named(_)),
+            "claims" => matches!(part, KeyPart::Claim(_)),
+            _ => is_key_option(part),
+        };
+        resource.is_some() == handle.is_some() && self.rules.needs_key(resource, &comes_from_it)
     }
 
     pub fn trusts_hops(&self) -> bool {
@@ -120,8 +144,8 @@ impl Native {
         pairs(&headers.unwrap_or_default())
     }
 
-    /// Gives the refunds that are due on this status. Returns 0 for a success, 1 for a failure, and 2 for a failure
-    /// that the fallback replaces.
+    /// Gives the refunds that are due on this status. Returns 0 for a success, 1 for a failure, and 2 for a success
+    /// that might be kept as the last good response.
     pub fn respond(&mut self, now: f64, number: usize, status: u16) -> u8 {
         let Some(slot) = self.slots.get(number) else { return 0 };
         let Some(exchange) = &slot.exchange else { return 0 };
@@ -132,17 +156,55 @@ impl Native {
             &mut self.waiters,
         );
         let outcome = exchange.outcome(Ending::Answered(status), Client::Waiting);
-        if outcome == Outcome::Success { 0 } else { 1 + u8::from(exchange.has_fallback()) }
+        if outcome == Outcome::Success { 2 * u8::from(exchange.has_last_good()) } else { 1 }
     }
 
-    /// Weir's own response to a request that was refused, failed or timed out. A fallback is counted.
-    pub fn reply(&mut self, now: f64, number: usize, has_timed_out: bool) -> Option<String> {
+    /// Weir's own response to a request that was refused, failed or timed out, unless a failure keeps its own. A fallback is
+    /// counted. A body that is not text is in a list, in base64.
+    pub fn reply(
+        &mut self,
+        now: f64,
+        number: usize,
+        has_timed_out: bool,
+        request: &RequestParts,
+    ) -> Option<String> {
         let slot = self.slots.get(number)?;
-        let cause = if has_timed_out { Cause::TimedOut } else { slot.cause };
-        let reply = slot.exchange.as_ref()?.reply(cause, slot.state.quota);
+        let (cause, exchange) =
+            (if has_timed_out { Cause::TimedOut } else { slot.cause }, slot.exchange.as_ref()?);
+        let (quota, limit) = (slot.state.quota, self.engine.refusing_limit(&slot.call, cause));
+        let occasion = &mut Occasion {
+            cause,
+            quota,
+            limit,
+            last_good: Some((request, &mut self.last_good, instant(now))),
+        };
+        let reply =
+            if cause == Cause::Failed { exchange.stand_in(occasion)? } else { exchange.reply(occasion) };
         if reply.is_fallback {
             self.count_fallback(now, number, cause);
         }
-        Some(format!("[{},{},{}]", reply.status, pairs(&reply.headers), quoted(&reply.body)))
+        let body = str::from_utf8(&reply.body)
+            .map_or_else(|_| format!("[\"{}\"]", BASE64_STANDARD.encode(&reply.body)), quoted);
+        Some(format!("[{},{},{body}]", reply.status, pairs(&reply.headers)))
+    }
+
+    /// If this response may be kept as the last good one: the most that its body may be, in four bytes, and then what
+    /// to [`keep`](Self::keep) it under. `headers` has a line for each.
+    pub fn recording(
+        &mut self,
+        now: f64,
+        number: usize,
+        status: u16,
+        request: &RequestParts,
+        headers: &str,
+    ) -> Option<Vec<u8>> {
+        let lines = headers.split('\n').filter_map(|line| line.split_once(':'));
+        let headers: Vec<_> = lines.map(|(name, value)| (name.into(), value.into())).collect();
+        let recording = self.exchange(number)?.record(instant(now), request, status, &headers)?;
+        Some([&(recording.max_bytes as u32).to_be_bytes(), &recording.head[..]].concat())
+    }
+
+    pub fn keep(&mut self, response: Vec<u8>) {
+        keep(&mut self.last_good, response);
     }
 }

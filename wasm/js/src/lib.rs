@@ -19,6 +19,7 @@ use std::sync::Arc;
 use wasm_bindgen::prelude::wasm_bindgen;
 use weir_core::internal::{HeapWaitList, Root, Timers, WaitList, saved_at};
 use weir_core::{Call, Duration, Event, Persist, ResourceId};
+use weir_rules::http::MemoryShelf;
 use weir_rules::{Engine, Host, Problem, RuleFile};
 
 use crate::call_slot::CallSlots;
@@ -61,6 +62,7 @@ pub struct Native {
     /// Each waiter is identified by the number of its call slot.
     waiters: HeapWaitList,
     events: Vec<Event>,
+    last_good: MemoryShelf,
 }
 
 /// Encodes an error as a string, which `checked` in `ts/native.ts` turns into a `TypeError` or a `RangeError`.
@@ -116,6 +118,7 @@ impl Native {
             slots: CallSlots::default(),
             waiters: HeapWaitList::new(Root::new(timers, can_vanish)),
             events: Vec::new(),
+            last_good: MemoryShelf::default(),
         })
     }
 
@@ -127,6 +130,7 @@ impl Native {
             self.add_handle(handle.name);
         }
         self.with_client(&mut |client, node| client.attach(node, false));
+        self.last_good.follow(&self.rules);
         self.waiters.wake_all();
         Ok(())
     }

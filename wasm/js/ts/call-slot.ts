@@ -6,6 +6,7 @@ import { checkCount } from "./check.js";
 import { startTimer, unref } from "./clock.js";
 import type { Engine } from "./engine.js";
 import { RefusedError, TimeoutError } from "./errors.js";
+import { withGiven } from "./given.js";
 import { reasonAt, writeKey } from "./native.js";
 
 /** As in `src/call_slot.rs`. */
@@ -71,7 +72,9 @@ export class CallSlot {
   static begin(engine: Engine, handle: number, call: Call, now = engine.clock.now()): CallSlot {
     const { cost, priority, signal, maxWait, waitsOutRefusals } = call;
     if (signal?.aborted) throw signal.reason;
-    const answer = engine.native.begin(now, handle, writeKey(call.key), cost, priority, maxWait, waitsOutRefusals);
+    const answer = withGiven(call, (given) =>
+      engine.native.begin(now, handle, writeKey(call.key), cost, priority, maxWait, waitsOutRefusals, given),
+    );
     return new CallSlot(engine, now, answer, signal);
   }
 
@@ -214,7 +217,10 @@ export class CallSlot {
   /** The error for a call that was not admitted. */
   error(options?: { cause: unknown }): Error {
     const [reason, retryAfterMs] = this.engine.native.refusal(this.number);
-    return reason === undefined ? new TimeoutError() : new RefusedError(reasonAt(reason), retryAfterMs, options);
+    if (reason === undefined) return new TimeoutError();
+    const error = new RefusedError(reasonAt(reason), retryAfterMs, options);
+    const limit = this.engine.native.refusing_limit(this.number);
+    return limit === undefined ? error : Object.assign(error, { limit });
   }
 
   /** If the call was not admitted, ends it and throws. */

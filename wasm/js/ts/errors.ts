@@ -18,6 +18,8 @@ export class RefusedError extends Error {
   readonly reason: Reason;
   /** When to come back, where that can be known. */
   readonly retryAfterMs: number | undefined;
+  /** The limit that refused it, if one did: its name or, if it has none, its place, such as "login[0]". */
+  declare readonly limit?: string;
 
   constructor(reason: Reason, retryAfterMs?: number, options?: { cause?: unknown }) {
     super(`refused: ${reason}${retryAfterMs ? `, retry after ${Math.ceil(retryAfterMs)}ms` : ""}`, options);

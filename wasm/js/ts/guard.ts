@@ -20,7 +20,7 @@ export interface Hooks<Fallback = never> {
   is_bad_result?(result: Anything): boolean;
   /** Whether a failure may be retried. Default: all may. */
   is_retriable?(failure: Anything): boolean;
-  /** The pause that the other side asked for with a failure. It holds for every call through the guard. */
+  /** The pause that the other side asked for with a failure. It holds for the whole guard, or for the breaker's key. */
   retry_after_ms?(failure: Anything): number | undefined;
   /** Answers with the last good result for the same key, before `fallback` is tried. */
   last_good?: LastGoodOptions | undefined;

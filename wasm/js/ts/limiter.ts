@@ -94,8 +94,8 @@ export class Limiter {
   tryAcquire(call?: string | number | CallOptions): boolean {
     if (call === undefined) return this.#spend(undefined, 1, -1);
     if (typeof call === "string" && this.#isKeyed) return this.#spend(call, 1, -1);
-    const { key, cost, priority } = this.#read(call, CALL_OPTIONS);
-    return this.#spend(key, cost, priority);
+    const { key, cost, priority, tier } = this.#read(call, CALL_OPTIONS);
+    return tier === undefined ? this.#spend(key, cost, priority) : this.decide(call).admitted;
   }
 
   #spend(key: string | undefined, cost: number, priority: number): boolean {
@@ -118,8 +118,8 @@ export class Limiter {
 
   /** The same, with the reason, when to come back, and what is left. */
   decide(call?: string | number | CallOptions): Decision {
-    const { key, cost, priority } = this.#read(call, CALL_OPTIONS);
-    const figures = this.#native.decide(this.#clock.now(), writeKey(key), cost, priority);
+    const { key, cost, priority, tier } = this.#read(call, CALL_OPTIONS);
+    const figures = this.#native.decide(this.#clock.now(), writeKey(key), cost, priority, tier);
     if (this.#native.left_events()) this.#engine.takeEvents();
     const reason = figures[3] === undefined ? undefined : reasonAt(figures[3]);
     return { admitted: !reason, reason, retryAfterMs: figures[4], ...usageOf(figures) } as Decision;
@@ -137,7 +137,7 @@ export class Limiter {
     slot.end(Ending.Success);
   }
 
-  /** Reads what is left, and spends nothing. */
+  /** Reads what is left, under the tier that the key last had, and spends nothing. */
   usage(key?: string): Usage {
     const call = this.#read({ key }, CALL_OPTIONS);
     return usageOf(this.#native.usage(this.#clock.now(), writeKey(call.key)));
@@ -161,8 +161,8 @@ export class Limiter {
 
   /** Spends, whether or not there is enough. What is lacking is debt. */
   charge(call: string | number | Omit<CallOptions, "priority">): void {
-    const { key, cost } = this.#read(call, CALL_OPTIONS);
-    this.#native.charge(this.#clock.now(), writeKey(key), cost);
+    const { key, cost, tier } = this.#read(call, CALL_OPTIONS);
+    this.#native.charge(this.#clock.now(), writeKey(key), cost, tier);
   }
 
   /** Changes to new settings, and keeps what has been spent. Bad settings throw, and change nothing. */

@@ -16,7 +16,7 @@ export class Rules {
     this.engine = engine;
   }
 
-  /** The guard of one resource. It follows every reload; if one drops the resource, only `system` applies. */
+  /** The guard of one resource. It follows every reload; if one drops the resource, only `system` and `global` apply. */
   guard<Fallback = never>(resource: string, hooks: Hooks<Fallback> = {}): Guard<Fallback> {
     return new Guard(this, resource, hooks);
   }

@@ -74,6 +74,9 @@ function reportFailure(slot: CallSlot, hooks: ResolvedHooks, failure: unknown, w
   slot.fail(hooks.isRetriable(failure), hooks.retryAfterMs(failure) ?? 0);
 }
 
+/** All of a call's keys, so that one caller never gets another's last good result. */
+const callerOf = ({ key, keys }: Call): string | undefined => (keys ? `\0${JSON.stringify([key, ...keys])}` : key);
+
 /** The general path. `firstAttempt` is given if the call began on the fast path, and has thrown there. */
 async function perform(
   slot: CallSlot,
@@ -111,7 +114,7 @@ async function perform(
       attempt.slot = undefined;
       if (!wasThrown && !hooks.isBadResult?.(last)) {
         slot.end(Ending.Success);
-        hooks.lastGood?.remember(call.key, last);
+        hooks.lastGood?.remember(callerOf(call), last);
         return last;
       }
       reportFailure(slot, hooks, last, wasThrown);
@@ -122,7 +125,7 @@ async function perform(
       last = slot.error(attempts === 0 ? undefined : { cause: last });
       wasThrown = true;
     }
-    const remembered = hooks.lastGood?.recall(call.key);
+    const remembered = hooks.lastGood?.recall(callerOf(call));
     if (slot.next !== Next.Denied && (remembered || hooks.fallback)) {
       slot.fallBack();
       return remembered ? remembered.result : hooks.fallback?.(last);

@@ -31,6 +31,8 @@ export interface CallOptions {
   /** How many units the call spends. Default: 1. */
   cost?: number | undefined;
   priority?: Priority | undefined;
+  /** The caller's plan, for the limits that have `tiers`. */
+  tier?: string | undefined;
 }
 
 export interface WaitOptions extends CallOptions {
@@ -43,6 +45,11 @@ export interface WaitOptions extends CallOptions {
 export interface RunOptions extends WaitOptions {
   /** Refuses the call where the rules would delay or queue it for longer than this. It waits out no refusal. */
   max_wait?: string | undefined;
+  /**
+   * Keys for the policies that go by different ones: `{ org: "acme" }` for `key: "key:org"`, and likewise `ip` or
+   * `"header:x-user"`. `key` serves the rest.
+   */
+  keys?: Record<string, string | undefined> | undefined;
 }
 
 /** What became of saved state. */
@@ -68,6 +75,8 @@ export interface Stats {
   inFlight: number;
   /** The present limit of the resource's bulkhead, if it has one with no key. An adaptive one's changes. */
   concurrencyLimit?: number;
+  /** How many keys' breakers are open or probing, if the resource has one for each key. */
+  openKeys?: number;
   succeeded: number;
   /** Calls that failed or timed out. */
   failed: number;
@@ -80,6 +89,8 @@ export interface Stats {
   refused: Record<Reason, number>;
   /** Calls that were admitted, and that `dry_run` rules would have refused. */
   wouldRefuse: Record<Reason, number>;
+  /** The same two for each of its limits, the global ones included, by the name that a refusal gives. */
+  limits: Record<string, { refused: number; wouldRefuse: number }>;
   fallbacks: Record<Reason | "failed" | "timed_out", number>;
   /** Each bucket has the calls that took longer than the bound before it, and up to its own. */
   latency: { sumMs: number; buckets: { upToMs: number; count: number }[] };

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use weir_core::internal::{CasStore, WaitList, identify};
 use weir_core::{Call, Change, Duration, Instant, Policy, ResourceId};
 use weir_rules::fleet::{Client, Node};
-use weir_rules::http::Exchange;
+use weir_rules::http::{Exchange, Occasion};
 use weir_rules::{Heap, Host, RuleFile};
 
 use crate::active::Configuration;
@@ -49,7 +49,7 @@ pub struct Filter<P: Proxy> {
     clock_zero: Instant,
     /// What the clock last read. Each reading is a call to the host.
     last_read: Instant,
-    streams: HashMap<u32, (Box<Stream>, Option<ResourceId>)>,
+    streams: HashMap<u32, (Box<Stream>, ResourceId)>,
     agenda: BTreeSet<(Instant, u32)>,
     waiters: Waiters<P>,
     metrics: Metrics,
@@ -142,8 +142,8 @@ impl<P: Proxy> Filter<P> {
             engine.take_over_from(old);
         }
         self.resources = self.rules.resources().map(|name| engine.resource(name)).collect::<Option<_>>()?;
-        for (resource, name) in self.resources.iter().zip(self.rules.resources()) {
-            self.metrics.add(*resource, name);
+        for (name, resource) in self.rules.counted(&engine) {
+            self.metrics.add(resource, name);
         }
         Some(engine)
     }
@@ -175,13 +175,16 @@ impl<P: Proxy> Filter<P> {
         let exchange = Exchange::new(&self.rules, &request, position);
         if self.engine.is_none() {
             let contended = weir_core::Refusal::new(weir_core::Reason::Contended);
-            self.proxy.reply(id, &exchange.reply(weir_core::internal::Cause::Refused(contended), None));
+            let cause = weir_core::internal::Cause::Refused(contended);
+            self.proxy.reply(
+                id,
+                &exchange.reply(&mut Occasion { cause, quota: None, limit: None, last_good: None }),
+            );
             return false;
         }
 
-        let resource = position.map(|position| self.resources[position]);
-        let call = resource.map_or(Call::unmatched(), Call::to);
-        let mut stream = Stream::new(id, exchange, call, now);
+        let resource = position.map_or(ResourceId::UNMATCHED, |position| self.resources[position]);
+        let mut stream = Stream::new(id, exchange, Call::to(resource), now);
         stream.read_client(&self.proxy, now, is_end);
         self.streams.insert(id, (Box::new(stream), resource));
         self.step(id, Some(now), Stream::admit).unwrap_or(false)
@@ -195,6 +198,13 @@ impl<P: Proxy> Filter<P> {
     /// Takes a response's headers. Returns whether they may go on; if not, the request has been answered.
     pub fn response_headers(&mut self, id: u32, is_end: bool) -> bool {
         self.step(id, None, |stream, step| stream.response_headers(step, is_end)).unwrap_or(true)
+    }
+
+    /// Takes a part of a response's body, of this length.
+    pub fn response_body(&mut self, id: u32, length: usize) {
+        if let Some((stream, _)) = self.streams.get_mut(&id) {
+            stream.response_body(&self.proxy, length);
+        }
     }
 
     /// Takes the end of a response that has a body or trailers.
@@ -223,7 +233,8 @@ impl<P: Proxy> Filter<P> {
         let now = now.max(engine.latest());
         let waiters = &mut self.waiters;
         waiters.now = now;
-        let result = action(stream, &mut Step { proxy: &self.proxy, engine, waiters, now });
+        let result =
+            action(stream, &mut Step { proxy: &self.proxy, engine, waiters, shared: &mut self.shared, now });
 
         if stream.due != was_due {
             self.agenda.remove(&(was_due, id));
@@ -231,9 +242,7 @@ impl<P: Proxy> Filter<P> {
         if stream.due != Instant::MAX {
             self.agenda.insert((stream.due, id));
         }
-        if let Some(resource) = *resource {
-            self.metrics.touch(resource);
-        }
+        self.metrics.touch(*resource);
         self.take_events();
         self.plan_tick(now);
         Some(result)
@@ -283,6 +292,7 @@ impl<P: Proxy> Filter<P> {
             self.publish_metrics();
         }
         if let Some(engine) = &mut self.engine {
+            self.metrics.count_open_keys(&self.proxy, engine, now);
             engine.store().values().forget_system_cell();
         }
         (self.is_active, self.next_tick) = (false, Instant::MAX);
@@ -366,7 +376,7 @@ impl<P: Proxy> Filter<P> {
 
     fn publish_metrics(&mut self) {
         if let Some(engine) = &mut self.engine {
-            self.metrics.publish(&self.proxy, engine, self.last_read);
+            self.metrics.publish(&self.proxy, &self.rules, engine, self.last_read);
         }
     }
 }

@@ -16,6 +16,7 @@ pub fn read_rules(proxy: &impl Proxy, text: &[u8], has_server: bool) -> Result<R
             Feature::GivenKeys,
             "no request has a `key`: use ip, a header, a cookie, a query parameter or a property",
         ),
+        (Feature::GivenTiers, "no caller gives a tier: say where a request has it, as in tier: jwt:plan"),
     ] {
         for path in rules.settings_that_need(feature) {
             proxy.warn(&format!("{path} cannot be honoured here: {why}"));

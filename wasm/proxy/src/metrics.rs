@@ -4,8 +4,10 @@ use std::fmt::Write;
 
 use foldhash::HashMap;
 use weir_core::{BreakerState, Duration, Instant, Reason, ResourceId, Stats};
+use weir_rules::RuleFile;
 
 use crate::filter::Engine;
+use crate::open_keys::OpenKeys;
 use crate::{Metric, Proxy};
 
 struct Published {
@@ -15,6 +17,9 @@ struct Published {
     metrics: Vec<(Option<u32>, u64)>,
     breaker: Option<u32>,
     concurrency_limit: Option<u32>,
+    open_keys: Option<u32>,
+    /// For each limit that has refused a call, or would have: its name, and those two metrics.
+    limits: Vec<(String, [(Option<u32>, u64); 2])>,
     is_behind: bool,
 }
 
@@ -23,6 +28,7 @@ pub struct Metrics {
     resources: HashMap<ResourceId, Published>,
     behind: Vec<ResourceId>,
     published_at: Instant,
+    open_keys: OpenKeys,
 }
 
 /// One of a resource's numbers.
@@ -58,9 +64,9 @@ fn counts(stats: &Stats) -> impl Iterator<Item = (Count, u64)> {
     [(Count::InFlight, stats.in_flight())].into_iter().chain(totals).chain(refusals).chain(fallbacks)
 }
 
-/// Anything but a letter, a digit, `_` and `-` is written as `_` and its bytes in hexadecimal.
-fn suffix(resource: &str) -> String {
-    resource.bytes().fold(String::from(".resource."), |mut name, byte| {
+/// A label, as a part of a name. Anything but a letter, a digit, `_` and `-` is written as `_` and its bytes in hexadecimal.
+fn label(name: &str, value: &str) -> String {
+    value.bytes().fold(format!(".{name}."), |mut name, byte| {
         _ = match byte {
             b'_' | b'-' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => name.write_char(byte.into()),
             _ => write!(name, "_{byte:02x}"),
@@ -75,10 +81,12 @@ impl Metrics {
 
     pub fn add(&mut self, resource: ResourceId, name: &str) {
         let blank = || Published {
-            suffix: suffix(name),
+            suffix: label("resource", name),
             metrics: Vec::new(),
             breaker: None,
             concurrency_limit: None,
+            open_keys: None,
+            limits: Vec::new(),
             is_behind: false,
         };
         self.resources.entry(resource).or_insert_with(blank);
@@ -102,7 +110,7 @@ impl Metrics {
         self.is_behind() && now >= self.published_at + wait.max(Self::DELAY)
     }
 
-    pub fn publish<P: Proxy>(&mut self, proxy: &P, engine: &mut Engine<P>, now: Instant) {
+    pub fn publish<P: Proxy>(&mut self, proxy: &P, rules: &RuleFile, engine: &mut Engine<P>, now: Instant) {
         self.published_at = now;
         for resource in std::mem::take(&mut self.behind) {
             let Some(published) = self.resources.get_mut(&resource) else { continue };
@@ -118,6 +126,12 @@ impl Metrics {
                     proxy.define_metric(Metric::Gauge, &format!("weir_concurrency_limit{}", published.suffix))
                 };
                 proxy.set_metric(*published.concurrency_limit.get_or_insert_with(define), limit.into());
+            }
+            if rules.has_keyed_breaker(engine.position(Some(resource))) {
+                self.open_keys.touch(resource);
+            }
+            for (name, limit) in rules.limit_stats(engine, resource) {
+                published.count_limit(proxy, name, [limit.refused(), limit.would_refuse()]);
             }
             let Some(stats) = engine.stats(resource) else { continue };
             for ((kind, count), (metric, given)) in counts(stats).zip(&mut published.metrics) {
@@ -135,6 +149,14 @@ impl Metrics {
         }
     }
 
+    pub fn count_open_keys<P: Proxy>(&mut self, proxy: &P, engine: &mut Engine<P>, now: Instant) {
+        self.open_keys.count(engine, now, &mut |resource, keys| {
+            let Some(Published { open_keys, suffix, .. }) = self.resources.get_mut(&resource) else { return };
+            let define = || proxy.define_metric(Metric::Gauge, &format!("weir_open_keys{suffix}"));
+            proxy.set_metric(*open_keys.get_or_insert_with(define), keys.into());
+        });
+    }
+
     pub fn set_breaker(&mut self, proxy: &impl Proxy, resource: ResourceId, state: BreakerState) {
         if let Some(published) = self.resources.get_mut(&resource) {
             published.set_breaker(proxy, state);
@@ -143,6 +165,23 @@ impl Metrics {
 }
 
 impl Published {
+    fn count_limit(&mut self, proxy: &impl Proxy, name: &str, counts: [u64; 2]) {
+        if counts != [0; 2] && !self.limits.iter().any(|(known, _)| known == name) {
+            self.limits.push((name.into(), Default::default()));
+        }
+        let Some((_, metrics)) = self.limits.iter_mut().find(|(known, _)| known == name) else { return };
+        for ((kind, count), (metric, given)) in
+            ["refused", "would_refuse"].into_iter().zip(counts).zip(metrics)
+        {
+            if count > *given {
+                let name = || format!("weir_limit_{kind}_total{}{}", label("limit", name), self.suffix);
+                let metric = *metric.get_or_insert_with(|| proxy.define_metric(Metric::Counter, &name()));
+                proxy.add_to_metric(metric, (count - *given) as i64);
+            }
+            *given = count;
+        }
+    }
+
     fn set_breaker(&mut self, proxy: &impl Proxy, state: BreakerState) {
         let define = || proxy.define_metric(Metric::Gauge, &format!("weir_breaker_state{}", self.suffix));
         proxy.set_metric(*self.breaker.get_or_insert_with(define), state as u64);

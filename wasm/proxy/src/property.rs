@@ -31,6 +31,29 @@ pub fn key<P: Proxy>(proxy: &P, path: &str, warnings: &Warnings<P>) -> Option<Ve
     value
 }
 
+/// Where Envoy's JWT filter puts the tokens that it has verified, and the name that Weir looks under there.
+const TOKENS: [&str; 3] = ["metadata", "filter_metadata", "envoy.filters.http.jwt_authn"];
+const PAYLOAD: &str = "payload";
+
+pub fn has_token(proxy: &impl Proxy) -> bool {
+    proxy.property(&TOKENS).is_some()
+}
+
+/// A verified token's claim, as text. A list or an object is none.
+pub fn claim(proxy: &impl Proxy, path: &[&str]) -> Option<Vec<u8>> {
+    let bytes = proxy.property(&[&TOKENS[..], &[PAYLOAD], path].concat())?;
+    scalar(proxy, TOKENS[0], &bytes)
+        .map(String::into_bytes)
+        .or(Some(bytes).filter(|bytes| !bytes.contains(&0)))
+}
+
+/// What to log of the first request that lacks a claim, unless its token merely has none of that name.
+pub fn claim_problem(proxy: &impl Proxy) -> Option<String> {
+    let problem = "a request has no verified token, so its jwt: keys are missing; if none has, put Weir after the \
+        jwt_authn filter, and give that filter's provider payload_in_metadata: payload";
+    proxy.property(&[&TOKENS[..], &[PAYLOAD]].concat()).is_none().then(|| problem.into())
+}
+
 /// The text of a boolean or a number.
 fn scalar(proxy: &impl Proxy, path: &str, bytes: &[u8]) -> Option<String> {
     if let [flag @ (0 | 1)] = bytes {

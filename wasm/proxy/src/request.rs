@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use weir_rules::KeyPart;
 use weir_rules::http::{Request, address};
 
+use crate::last_good::Sent;
 use crate::warnings::Warnings;
 use crate::{Map, Proxy, property};
 
@@ -57,6 +58,23 @@ impl<P: Proxy> Request for Current<'_, P> {
             return self.proxy.header(Map::Request, name);
         }
         Some(self.proxy.header_lines(Map::Request, name).join(&b"; "[..]))
+    }
+
+    fn whole_header(&self, name: &str) -> Option<Vec<u8>> {
+        Sent(self.proxy).header(name)
+    }
+
+    fn claim(&self, path: &[&str]) -> Option<Vec<u8>> {
+        let claim = property::claim(self.proxy, path);
+        if claim.is_none() {
+            self.warnings.check_once("jwt", || property::claim_problem(self.proxy));
+        }
+        claim
+    }
+
+    /// The JWT filter takes a token out of the request once it has verified it.
+    fn is_signed_in(&self) -> bool {
+        property::has_token(self.proxy)
     }
 
     /// With `use_remote_address`, Envoy has already added its own entry, which is no hop in front of it.

@@ -2,10 +2,12 @@
 
 use weir_core::internal::{Admission, CallState, Cause, Notice, Progress, Waiting};
 use weir_core::{Call, Duration, Guard, Instant, Outcome, Policy, Ticket};
-use weir_rules::http::{Ending, Exchange};
+use weir_rules::http::{Ending, Exchange, Occasion, Recording, Request, Shelf, keep};
 
 use crate::client::ClientState;
 use crate::filter::{Engine, SLOT_EXPIRY};
+use crate::last_good::Sent;
+use crate::shared::Shared;
 use crate::waiters::Waiters;
 use crate::{Map, Proxy, response};
 
@@ -25,6 +27,7 @@ pub struct Step<'a, P: Proxy> {
     pub proxy: &'a P,
     pub engine: &'a mut Engine<P>,
     pub waiters: &'a mut Waiters<P>,
+    pub shared: &'a mut Shared<P>,
     pub now: Instant,
 }
 
@@ -37,6 +40,8 @@ pub struct Stream {
     client: ClientState,
     /// Whether the response gave its length, and so is no endless stream. It is read only if the upstream is judged.
     has_length: bool,
+    /// The response so far, if it is to be the last good one, and how many more bytes it may have.
+    recording: Option<Box<(Vec<u8>, usize)>>,
     /// When [`wake`](Self::wake) is next wanted.
     pub due: Instant,
 }
@@ -51,6 +56,7 @@ impl Stream {
             stage: Stage::Admitting(Admission::new(now, &call)),
             client: ClientState::default(),
             has_length: false,
+            recording: None,
             due: Instant::MAX,
         }
     }
@@ -72,6 +78,11 @@ impl Stream {
             Progress::Ready(Ok(ticket)) => {
                 self.stage = Stage::Calling(ticket, ticket.start() + timeout);
                 self.plan_wake(step.now);
+                self.log_limit(
+                    step.proxy,
+                    "weir_would_refuse",
+                    step.engine.would_refuse_limit(&self.state.claim),
+                );
                 return true;
             }
             Progress::Ready(Err(refusal)) => {
@@ -122,16 +133,37 @@ impl Stream {
         self.plan_wake(step.now);
     }
 
-    fn reply<P: Proxy>(&mut self, step: &mut Step<'_, P>, cause: Cause) {
-        let mut reply = self.exchange.reply(cause, self.state.quota);
+    fn log_limit(&self, proxy: &impl Proxy, property: &str, limit: Option<u64>) {
+        if let Some(label) = limit.and_then(|limit| self.exchange.limit_label(limit)) {
+            proxy.enter(self.id);
+            proxy.set_property(property, label);
+        }
+    }
+
+    /// Answers the request, unless it has failed and there is no fallback for that. Returns whether it did.
+    fn reply<P: Proxy>(&mut self, step: &mut Step<'_, P>, cause: Cause) -> bool {
+        let (limit, request) = (step.engine.refusing_limit(&self.call, cause), Sent(step.proxy));
+        self.log_limit(step.proxy, "weir_limit", limit);
+        let last_good = self.exchange.has_last_good().then(|| {
+            step.proxy.enter(self.id);
+            (&request as &dyn Request, &mut *step.shared as &mut dyn Shelf, step.now)
+        });
+        let occasion = &mut Occasion { cause, quota: self.state.quota, limit, last_good };
+        let reply = if cause == Cause::Failed {
+            self.exchange.stand_in(occasion)
+        } else {
+            Some(self.exchange.reply(occasion))
+        };
+        let Some(mut reply) = reply else { return false };
         if self.client.is_grpc {
             // Envoy makes the `grpc-message` header of the body.
-            reply.body.truncate(reply.body.trim_end().len());
+            reply.body.truncate(reply.body.trim_ascii_end().len());
         }
         if reply.is_fallback {
             step.engine.notice(step.now, &self.call, Notice::FellBack(cause));
         }
         step.proxy.reply(self.id, &reply);
+        true
     }
 
     pub fn read_client(&mut self, proxy: &impl Proxy, now: Instant, is_end: bool) {
@@ -192,9 +224,15 @@ impl Stream {
             self.stage = Stage::Streaming(streaming, status, latency);
             self.has_length = self.exchange.judges_upstream() && response::has_length(proxy);
         }
-        if outcome == Outcome::Failure && grpc_status.is_none() && self.exchange.has_fallback() {
-            self.reply(step, Cause::Failed);
+        if outcome == Outcome::Failure && grpc_status.is_none() && self.reply(step, Cause::Failed) {
             return false;
+        }
+        if self.exchange.has_last_good() && matches!(ending, Ending::Answered(_)) {
+            let recording = proxy
+                .response_headers()
+                .and_then(|all| self.exchange.record(step.now, &Sent(proxy), status, &all));
+            self.recording = recording.map(|Recording { head, max_bytes }| Box::new((head, max_bytes)));
+            self.keep_response_if(step, is_end);
         }
         let present = |name: &str| {
             proxy.header(Map::Response, name).map(|_| proxy.header_lines(Map::Response, name).join(&b','))
@@ -205,7 +243,26 @@ impl Stream {
         true
     }
 
+    pub fn response_body(&mut self, proxy: &impl Proxy, length: usize) {
+        let Some((bytes, room)) = self.recording.as_deref_mut().filter(|_| length > 0) else { return };
+        match room.checked_sub(length) {
+            Some(left) => {
+                bytes.extend(proxy.response_body(length));
+                *room = left;
+            }
+            None => self.recording = None,
+        }
+    }
+
+    fn keep_response_if<P: Proxy>(&mut self, step: &mut Step<'_, P>, is_whole: bool) {
+        if let Some(recording) = self.recording.take_if(|_| is_whole) {
+            keep(step.shared, recording.0);
+        }
+    }
+
     pub fn response_end<P: Proxy>(&mut self, step: &mut Step<'_, P>, has_trailers: bool) {
+        // Trailers would be lost, and may say that it failed.
+        self.keep_response_if(step, !has_trailers);
         let Stage::Streaming(_, status, _) = self.stage else { return };
         let status = has_trailers
             .then(|| response::grpc_status(step.proxy, Map::Trailers))
@@ -216,6 +273,7 @@ impl Stream {
 
     /// Gives back whatever it still holds.
     pub fn close<P: Proxy>(&mut self, step: &mut Step<'_, P>) {
+        self.recording = None;
         match self.stage {
             Stage::Streaming(_, status, _) => {
                 match response::ending_in_body(step.proxy, status, self.has_length) {

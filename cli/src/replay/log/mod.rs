@@ -87,7 +87,7 @@ fn arrival(rules: &Arc<RuleFile>, entry: &Entry<'_>, gaps: &mut Gaps) -> Arrival
     Arrival {
         at: entry.at,
         resource,
-        caller: Caller::Http(exchange),
+        caller: Caller::Http(exchange, None),
         latency: latency.min(duration),
         duration,
         outcome: Some(outcome),

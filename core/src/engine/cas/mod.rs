@@ -206,4 +206,25 @@ impl<V: SharedValues> Store for CasStore<V> {
         }
         None
     }
+
+    /// The cursor is a root, and then a path with its first step highest. So a page is one range of cursors, split or not.
+    fn read_page(
+        &mut self,
+        (id, address): (u64, &Address),
+        cursor: u64,
+        read: &mut dyn FnMut(&mut Table<'_>),
+    ) -> Option<u64> {
+        let tag = Tag::in_shard((cursor as u32).reverse_bits(), (cursor >> 32) as u32, address.shards);
+        let mut stored = self.find_page(id, address, tag)?.1;
+        let depth = stored.as_mut().and_then(|(words, _)| TableLayout::view(words)).map_or(
+            0,
+            |(header, mut page)| {
+                read(&mut page);
+                header.depth
+            },
+        );
+        cursor
+            .checked_add((1u64 << 32).wrapping_shr(depth.into()))
+            .filter(|next| next >> 32 < address.shards.into())
+    }
 }

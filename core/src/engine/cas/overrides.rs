@@ -8,13 +8,12 @@ use bytemuck::{must_cast, must_cast_slice};
 use super::{CasStore, SharedValues, ValueName};
 use crate::engine::Engine;
 use crate::engine::cell::Header;
-use crate::engine::limit::{Limit, LimitRef, TableLayout};
+use crate::engine::limit::{Limit, LimitRef, TableLayout, convert_slot};
 use crate::engine::lists::Lists;
 use crate::engine::plan::Plan;
 use crate::engine::store::{Edit, Placement, Store, Target};
-use crate::keyed::convert::OldTable;
+use crate::keyed::convert::{OldSlot, OldTable};
 use crate::keyed::table::Tag;
-use crate::limiter::convert::OldMeter;
 use crate::saved::{Bytes, FORMAT, Handover, Kind};
 use crate::{Instant, Key};
 
@@ -105,7 +104,7 @@ impl<V: SharedValues> CasStore<V> {
         placement: &Placement<L>,
         to: &Limit<L>,
         tag: Tag,
-        spent: &OldMeter<'_>,
+        spent: &OldSlot<'_>,
     ) -> Option<()> {
         let (target, since) = (Target { address: placement.table(to)?, must_commit: true }, self.since);
         self.update_table(
@@ -113,7 +112,7 @@ impl<V: SharedValues> CasStore<V> {
             (since, tag),
             || to.table(),
             |table, _| {
-                table.transfer_in(tag, spent, Handover::reload(since));
+                table.transfer_in(tag, spent, Handover::reload(since), convert_slot);
                 Edit::write(())
             },
         )

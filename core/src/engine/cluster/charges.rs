@@ -133,7 +133,10 @@ impl<L: Lists, S: Store> Engine<L, S> {
             let (length, rest) = rest.split_first()?;
             let (name, rest) = rest.split_at_checked(*length as usize)?;
             let mut subject: Subject = bytemuck::must_cast(*subject);
-            let limit = cx.plan.limit(LimitRef::new(subject.limit)).filter(|limit| limit.cluster.is_some());
+            let limit = cx
+                .plan
+                .limit(LimitRef::new(subject.limit))
+                .filter(|limit| limit.cluster.is_some() && limit.tiers.is_none());
             subject.rule = limit.map_or(subject.rule, |limit| limit.rule);
             let name = || name.iter().map(|byte| char::from(*byte as u8)).collect();
             held.extend(cx.local.leases.as_mut()?.hold(subject, &name).map(|_| subject.id()));

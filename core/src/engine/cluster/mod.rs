@@ -19,6 +19,7 @@ use super::limit::{Limit, LimitRef, MAX_LIMITS};
 use super::lists::Lists;
 use super::step::{Allowance, LimitStep, Variant};
 use super::store::{Edit, Store};
+use super::tiers::Allows;
 use crate::fleet::lease::Subject;
 use crate::fleet::leases::{Leases, Owner, Resolved, Sender};
 use crate::fleet::message::{Action, Ask, Grant, store_key};
@@ -28,7 +29,7 @@ use crate::{Call, Instant, Key, ResourceId, Usage};
 
 impl<L: Lists> Allowance<'_, L> {
     fn subject(&self) -> Subject {
-        Subject { limit: self.limit.id(), tag: self.tag, rule: self.limit.rule }
+        Subject { limit: self.limit.id(), tag: self.tag, rule: *self.rule() }
     }
 }
 
@@ -42,9 +43,9 @@ impl<L: Lists> Limit<L> {
         }
     }
 
-    /// A request to the store that only reads.
+    /// A request to the store that only reads, under whichever tier the key last had.
     pub const fn ask(&self) -> Ask {
-        Ask::new(self.rule)
+        Ask { keeps_tier: self.rule.has_tiers(), ..Ask::new(self.rule) }
     }
 }
 
@@ -118,10 +119,9 @@ impl<L: Lists, S: Store> Engine<L, S> {
         leases.change_all(self.latest, &mut |lease| {
             let limit =
                 plan.limit(LimitRef::new(lease.subject.limit)).filter(|limit| limit.cluster.is_some());
-            if let Some(limit) = limit.filter(|limit| limit.rule != lease.subject.rule) {
-                lease.subject.rule = limit.rule;
-                lease.keep_nothing();
-                lease.forget_refusal();
+            // Only a key's next call can say which tier it has.
+            if let Some(limit) = limit.filter(|limit| limit.tiers.is_none()) {
+                lease.change_rule(limit.rule);
             }
         });
     }
@@ -148,7 +148,9 @@ impl<L: Lists, S: Store> Engine<L, S> {
     #[inline(never)]
     fn demand_tokens(&mut self, now: Instant, state: &mut CallState, call: &Call<'_>, waiter: u64) {
         let (cx, mut is_waiting) = (&mut self.context(now, self.addressee(call)), false);
-        for step in cx.plan.chain(cx.resource).filter_map(LimitStep::of).filter(|step| !step.is_dry_run) {
+        let mode = cx.resource.mode;
+        for step in cx.plan.chain(cx.resource).filter_map(LimitStep::of).filter(|step| step.is_enforced(mode))
+        {
             let allowance = step.allowance(cx, call).filter(|allowance| allowance.limit.cluster.is_some());
             let Some((allowance, leases)) = allowance.zip(cx.local.leases.as_mut()) else { continue };
             if state.demands == 0 {
@@ -180,13 +182,16 @@ impl<L: Lists, S: Store> Engine<L, S> {
     #[doc(hidden)]
     pub fn operate_on_store(&mut self, operation: u64, (limit, key): (u64, Key<'_>), action: Action) -> bool {
         let cx = &mut self.context(self.latest, ResourceId::UNMATCHED);
-        let allowance =
-            Allowance::named(cx, limit, key).filter(|allowance| allowance.limit.cluster.is_some());
+        let is_shared = |it: &Allowance<'_, L>| it.limit.cluster.is_some() && it.allows() == Allows::Rate;
+        let allowance = Allowance::named(cx, limit, key).filter(is_shared);
         let Some((allowance, leases)) = allowance.zip(cx.local.leases.as_mut()) else { return false };
         let subject = allowance.subject();
+        let lacks_tier =
+            subject.rule.has_tiers() && allowance.tier.is_none() && leases.get(subject.id()).is_none();
         if leases.is_down || leases.hold(subject, &|| allowance.limit.store_key(key)).is_none() {
             leases.resolved.push_back(Resolved::Operation(operation, None));
         } else {
+            leases.get(subject.id()).into_iter().for_each(|lease| lease.lacks_tier |= lacks_tier);
             let id = leases.next_serial();
             leases.add_demand(cx.now, (id, subject.id()), 0, Owner::Operator(operation, action));
         }
@@ -216,9 +221,10 @@ impl<L: Lists, S: Store> Engine<L, S> {
             match self.local.leases.as_mut()?.resolved.pop_front()? {
                 Resolved::WakeFirst(line) => list.wake_first(line),
                 Resolved::Operation(operation, usage) => return Some((operation, usage)),
-                Resolved::WouldRefuse(resource, reason) => {
+                Resolved::WouldRefuse(resource, refusal) => {
                     if let Some(counts) = self.context(self.latest, resource).counts {
-                        counts.stats.count_would_refuse(reason);
+                        counts.stats.count_would_refuse(refusal.reason());
+                        counts.blame_dry_runs(refusal.limit_bit());
                     }
                 }
             }
@@ -242,9 +248,14 @@ impl<L: Lists, S: Store> Engine<L, S> {
         let owed = lease.owed_beyond(now, known_debt).saturating_mul(nodes);
         leases.receive(now, (id, trip), asked, grant, is_fresh);
         let limit = cx.plan.limit(LimitRef::new(limit));
-        if let Some(limit) = limit.filter(|limit| is_fresh && limit.cluster.is_some()) {
+        if let Some(limit) = limit.filter(|limit| is_fresh && limit.cluster.is_some() && !asked.0.keeps_tier)
+        {
+            let tier = limit
+                .tiers
+                .as_ref()
+                .and_then(|tiers| tiers.list.iter().find(|tier| tier.rule == asked.0.rule));
             cx.update_table(limit, tag, |table, _| {
-                let place = table.place::<Any>(now, tag);
+                let (place, _) = Allowance { limit, tag, tier }.place(table, now);
                 table.own_meter(place).into_iter().for_each(|mut it| it.mirror(grant, owed, may_loosen));
                 Edit::write(())
             });

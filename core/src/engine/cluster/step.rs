@@ -44,6 +44,11 @@ impl Leases {
         let progress =
             demand.and_then(|id| self.demand(id, subject.id(), cost)).map(|demand| demand.progress);
         let is_down = self.is_down || progress == Some(Progress::Unanswered);
+        // A key has one lease, which follows the tier of its newest call.
+        let is_new_call = subject.rule.has_tiers() && progress.is_none();
+        if is_new_call && self.get(subject.id()).is_some_and(|lease| lease.change_rule(subject.rule)) {
+            self.review(now, subject.id());
+        }
         match (progress, self.get(subject.id())) {
             (Some(Progress::Granted(mark)), _) => Standing::Reserved(mark),
             (_, Some(lease)) if lease.believes(now) && !lease.locked_for(now).is_zero() => Standing::Refused,
@@ -59,6 +64,10 @@ impl Leases {
 }
 
 impl LimitStep {
+    pub(super) fn is_enforced(&self, resource: Mode) -> bool {
+        !self.is_dry_run && (self.is_global || resource != Mode::DryRun)
+    }
+
     fn own_demand<L: Lists>(&self, cx: &Context<'_, L, impl Store>) -> Option<u64> {
         (cx.local.demands >> self.position & 1 != 0).then(|| demand_id(cx.local.demands, self.position))
     }
@@ -74,7 +83,7 @@ impl LimitStep {
     ) -> Verdict {
         let (now, subject, own) = (cx.now, allowance.subject(), self.own_demand(cx));
         let (id, cost) = (subject.id(), subject.rule.price(call.cost));
-        let is_dry_run = self.is_dry_run || cx.resource.mode == Mode::DryRun;
+        let is_dry_run = !self.is_enforced(cx.resource.mode);
         let name = || allowance.limit.store_key(allowance.limit.key_of(call));
         let leases = cx.local.leases.as_mut().ok_or(Refusal::CONTENDED)?;
         if cost > subject.rule.limit {
@@ -101,7 +110,7 @@ impl LimitStep {
                     now,
                     (demand, id),
                     cost,
-                    Owner::DryRun { resource, due: cost, has_ended: false },
+                    Owner::DryRun { resource, position: self.position, due: cost, has_ended: false },
                 );
                 charges.add_leased(self.position, charge(demand), call.cost).deferred |= 1 << self.position;
             }
@@ -132,7 +141,7 @@ impl LimitStep {
         }
         if let Some(lease) = leases.get(id).filter(|_| call.wants_quota && !is_dry_run) {
             let usage = lease.usage(now);
-            Quota { limit: subject.limit, usage, has_refused: verdict.is_err() }.keep_if_tightest(cx);
+            Quota { limit: allowance.id(), usage, has_refused: verdict.is_err() }.keep_if_tightest(cx);
         }
         verdict
     }
@@ -210,7 +219,7 @@ impl LimitStep {
         let mut outlook = Outlook { wait: Duration::ZERO, refusal: None, longest_wait };
         if question.ahead > 0 || standing == Standing::Down {
             outlook = cx.update_table(allowance.limit, subject.tag, |table, _| {
-                let place = table.place::<Any>(now, subject.tag);
+                let (place, _) = allowance.place(table, now);
                 Edit::read(table.outlook::<Any>(place, question))
             })??;
         }

@@ -18,7 +18,7 @@ use crate::refusal::both;
 use crate::run::retry::{RetryRule, RetryState};
 use crate::saved::{Bytes, Handover, Kind};
 use crate::{
-    BreakerState, Call, Change, Duration, Instant, Outcome, Priority, Refusal, Switch, Update, Verdict,
+    BreakerState, Call, Change, Duration, Force, Instant, Outcome, Priority, Refusal, Switch, Update, Verdict,
 };
 
 /// A resource's breaker and retries.
@@ -26,6 +26,8 @@ pub struct BreakerStep {
     pub(in crate::engine) cell: CellRef,
     pub(in crate::engine) breaker: BreakerRule,
     pub(in crate::engine) retry: RetryRule,
+    /// Whether the breakers are in a [`KeyedBreakerStep`](super::KeyedBreakerStep). An operator forces them all here.
+    pub is_keyed: bool,
 }
 
 /// The start of the cell's body. The breaker's timers and its history follow.
@@ -57,7 +59,7 @@ impl BreakerCell<'_> {
 impl BreakerStep {
     /// The step for the resource with this identity. Either rule may be `NONE`.
     pub const fn new(resource: u64, breaker: BreakerRule, retry: RetryRule) -> Self {
-        Self { cell: CellRef::new(resource), breaker, retry }
+        Self { cell: CellRef::new(resource), breaker, retry, is_keyed: false }
     }
 
     #[inline(always)]
@@ -171,10 +173,10 @@ impl<L: Lists> Protocol<L> for BreakerStep {
         let answer = self.edit(cx, |cell| {
             let verdict =
                 both(cell.switch.verdict(priority), both(cell.circuit.check(), cell.retry.check(now)));
-            Edit::read((verdict, cell.circuit.head.free_pass()))
+            Edit::read((verdict, cell.circuit.head.free_pass(), cell.circuit.head.is_forced()))
         });
-        let (verdict, free_pass) = answer.ok_or(Refusal::CONTENDED)?;
-        *pass = free_pass;
+        let verdict;
+        (verdict, *pass, cx.findings.is_forced) = answer.ok_or(Refusal::CONTENDED)?;
         verdict
     }
 
@@ -203,9 +205,10 @@ impl<L: Lists> Protocol<L> for BreakerStep {
             let mut pass = old_pass;
             let verdict = both(cell.switch.verdict(priority), cell.retry.check(now))
                 .and_then(|_| pass.as_mut().map_or(Ok(()), |pass| cell.circuit.recheck(pass)));
-            Edit::write_if(cell.circuit.head.free_pass().is_none(), verdict.map(|()| pass))
+            let is_forced = cell.circuit.head.is_forced();
+            Edit::write_if(cell.circuit.head.free_pass().is_none(), verdict.map(|()| (pass, is_forced)))
         });
-        *pass = new_pass.ok_or(Refusal::CONTENDED)??;
+        (*pass, cx.findings.is_forced) = new_pass.ok_or(Refusal::CONTENDED)??;
         Ok(())
     }
 
@@ -243,6 +246,9 @@ impl Layout for BreakerStep {
         cell.retry.adopt(cell.retry_rule, start.retry, handover);
         if cell.circuit.rule.is_set() && start.breaker_rule.is_set() {
             cell.circuit.adopt(&OldCircuit::with(start.breaker_rule, start.breaker, old)?, handover);
+        } else if start.breaker.is_forced() && (self.is_keyed || cell.circuit.rule.is_set()) {
+            cell.circuit.force(if start.breaker.free_pass().is_some() { Force::Closed } else { Force::Open });
+            cell.circuit.head.unreported = Default::default();
         }
         Some(())
     }

@@ -6,6 +6,7 @@ use crate::engine::context::Context;
 use crate::engine::limit::{Limit, LimitRef};
 use crate::engine::lists::Lists;
 use crate::engine::store::Store;
+use crate::keyed::table::Tag;
 use crate::limiter::meter::{Demand, Meter};
 use crate::limiter::rule::LimitRule;
 use crate::wait::Line;
@@ -18,7 +19,7 @@ pub struct BulkheadStep {
     pub slots: LimitRef,
     /// Whether those expire only in case their host vanishes. See [`Engine::keep_alive`](crate::Engine::keep_alive).
     pub renews_slots: bool,
-    /// How many calls may wait. They are in the host's wait list, so the queue has no cell.
+    /// How many calls may wait, for each key if it has one. They are in the host's wait list, so the queue has no cell.
     pub queue: u16,
     /// For how long.
     pub max_wait: Duration,
@@ -55,7 +56,8 @@ impl BulkheadStep {
         if let Some((slot, (charge, made_in))) = slot.zip(drawn.charge) {
             *slot = Slot { charge, made_in, is_held: true };
         }
-        drawn.verdict
+        // No release of another key's call wakes this key's queue.
+        drawn.verdict.map_err(|full| if drawn.is_shared { full.without_queue() } else { full })
     }
 }
 
@@ -98,20 +100,27 @@ impl<L: Lists> Protocol<L> for BulkheadStep {
     fn forecast(
         &self,
         cx: &mut Context<'_, L, impl Store>,
-        _: &Call<'_>,
+        call: &Call<'_>,
         waiters: &mut Waiters<'_>,
         forecast: &mut Forecast,
     ) {
         if self.queue > 0
             && let Some(slots) = cx.plan.limit(self.slots)
         {
-            let line = Line(cx.resource.id());
+            let tag = Allowance::find(cx, slots, call).filter(|_| slots.key.is_some()).map(|slots| slots.tag);
+            let line = tag.map_or(Line(cx.resource.id()), |tag| Line(slots.id()).for_key(tag));
             #[cfg(feature = "std")]
             if cx.local.leases.is_some() {
                 cx.local.promised_slots = waiters.promised_slots(line);
             }
-            let queue = waiters.queue(line, self.queue.into(), self.max_wait);
+            let queue = waiters.queue(line, self.queue.into(), self.max_wait).for_key(tag.is_some());
             *forecast = forecast.and(queue).and(waiters.slots(&slots.rule));
+        }
+    }
+
+    fn lines_freed(slot: &Slot, update: Update, visit: &mut dyn FnMut(Line)) {
+        if update == Update::Released && slot.charge.tag != Tag::VACANT {
+            visit(slot.charge.line());
         }
     }
 }

@@ -57,6 +57,21 @@ impl Charges {
         }
     }
 
+    /// Adds the same call's charges at other positions.
+    pub fn merge(&mut self, other: &Self) {
+        for (position, charge) in (0..u8::MAX).zip(other.by_position) {
+            if other.charged & bit(position) != 0 {
+                self.add(position, charge, other.cost);
+            }
+        }
+        self.made_in = self.made_in.max(other.made_in);
+        #[cfg(feature = "std")]
+        {
+            (self.leased, self.degraded) = (self.leased | other.leased, self.degraded | other.degraded);
+            (self.deferred, self.nodes) = (self.deferred | other.deferred, self.nodes.max(other.nodes));
+        }
+    }
+
     /// Forgets the charges at the positions whose bits are set.
     pub fn forget(&mut self, positions: u8) {
         self.charged &= !positions;

@@ -8,6 +8,7 @@ use crate::engine::decide::Quota;
 use crate::engine::limit::{Limit, LimitRef, MissingKey};
 use crate::engine::lists::Lists;
 use crate::engine::store::{Edit, Store};
+use crate::engine::tiers::Allows;
 use crate::limiter::meter::{Any, Demand, Meter};
 use crate::limiter::rule::LimitRule;
 use crate::wait::Line;
@@ -22,16 +23,19 @@ pub struct LimitStep {
     pub position: u8,
     /// Whether it only counts what it would refuse.
     pub is_dry_run: bool,
+    /// Whether the resource has it from `global`.
+    pub is_global: bool,
 }
 
 impl LimitStep {
-    /// The allowance that the call draws on.
+    /// The allowance that the call draws on, if it has one that counts.
     pub(in crate::engine) fn allowance<'a, L: Lists>(
         &self,
         cx: &Context<'a, L, impl Store>,
         call: &Call<'_>,
     ) -> Option<Allowance<'a, L>> {
         Allowance::find(cx, cx.plan.limit(self.limit)?, call)
+            .filter(|allowance| allowance.allows() == Allows::Rate)
     }
 
     /// Asks the limit. If it agrees and there is a receipt, it is charged too.
@@ -50,7 +54,11 @@ impl LimitStep {
                 if cx.local.blocks.is_active(cx.now) {
                     self.refuse_if_blocked(cx, limit, &allowance, call)?;
                 }
-                self.ask_allowance(cx, &allowance, call, charges)
+                match allowance.allows() {
+                    Allows::Rate => self.ask_allowance(cx, &allowance, call, charges),
+                    Allows::Everything => Ok(Duration::ZERO),
+                    Allows::Nothing => Err(self.refuse_all(cx, &allowance, call)),
+                }
             }
             None if limit.missing_key == MissingKey::Refuse => Err(Refusal::new(Reason::Denied)),
             None => Ok(Duration::ZERO),
@@ -83,16 +91,30 @@ impl LimitStep {
         demand: impl Fn(&LimitRule) -> Demand,
         charges: Option<&mut Charges>,
     ) -> Verdict {
-        let Drawn { verdict, charge, usage } =
+        let Drawn { verdict, charge, usage, .. } =
             allowance.draw(cx, demand, charges.is_some(), call.wants_quota && !self.is_dry_run);
         if let Some((charges, (charge, created_in))) = charges.zip(charge) {
             charges.add(self.position, charge, call.cost);
             charges.made_in = charges.made_in.max(created_in);
         }
         if let Some(usage) = usage {
-            Quota { limit: allowance.limit.id(), usage, has_refused: verdict.is_err() }.keep_if_tightest(cx);
+            Quota { limit: allowance.id(), usage, has_refused: verdict.is_err() }.keep_if_tightest(cx);
         }
         verdict
+    }
+
+    /// The refusal under a rate of zero, which no cost fits.
+    #[cold]
+    fn refuse_all<L: Lists>(
+        &self,
+        cx: &mut Context<'_, L, impl Store>,
+        allowance: &Allowance<'_, L>,
+        call: &Call<'_>,
+    ) -> Refusal {
+        if call.wants_quota && !self.is_dry_run {
+            Quota { limit: allowance.id(), usage: Usage::NOTHING, has_refused: true }.keep_if_tightest(cx);
+        }
+        Refusal::new(Reason::TooCostly)
     }
 
     /// The refusal of a key that an operator has blocked.
@@ -108,9 +130,9 @@ impl LimitStep {
         if left.is_zero() {
             return Ok(());
         }
-        if call.wants_quota && !self.is_dry_run {
-            let usage = Usage { limit: allowance.limit.rule.limit, remaining: 0, reset_after: left };
-            Quota { limit: allowance.limit.id(), usage, has_refused: true }.keep_if_tightest(cx);
+        if call.wants_quota && !self.is_dry_run && allowance.allows() != Allows::Everything {
+            let usage = Usage { limit: allowance.rule().limit, remaining: 0, reset_after: left };
+            Quota { limit: allowance.id(), usage, has_refused: true }.keep_if_tightest(cx);
         }
         Err(Refusal::after(Reason::Blocked, left).by_policy(self.position))
     }
@@ -123,7 +145,9 @@ impl LimitStep {
         call: &Call<'_>,
         waiters: &mut Waiters<'_>,
     ) -> Forecast {
-        let Some(Allowance { limit, tag }) = Allowance::find(cx, outer, call) else { return Forecast::CLEAR };
+        let Some(allowance @ Allowance { limit, tag, .. }) = self.allowance(cx, call) else {
+            return Forecast::CLEAR;
+        };
         if cx.local.blocks.is_active(cx.now)
             && !cx.local.blocks.left(cx.now, outer.id(), outer.key_of(call)).is_zero()
         {
@@ -135,15 +159,18 @@ impl LimitStep {
             () => Scope::Limit,
         };
         let (now, call) = (cx.now, &call.priority(call.priority.unwrap_or(cx.resource.priority)));
-        waiters.limit((Line(limit.id()).for_key(tag), scope), &limit.rule, call, &mut |question| {
+        waiters.limit((Line(limit.id()).for_key(tag), scope), allowance.rule(), call, &mut |question| {
             #[cfg(feature = "std")]
             if limit.cluster.is_some() && cx.local.leases.is_some() {
-                return self.fleet_outlook(cx, &Allowance { limit, tag }, question);
+                return self.fleet_outlook(cx, &allowance, question);
             }
             cx.update_table(limit, tag, |table, _| {
-                let place = table.place::<Any>(now, tag);
+                let (place, has_new_tier) = allowance.place(table, now);
                 // A limit that starts empty begins to fill when it is first asked.
-                Edit::write_if(table.rule.starts_empty(), table.outlook::<Any>(place, question))
+                Edit::write_if(
+                    has_new_tier || table.rule.starts_empty(),
+                    table.outlook::<Any>(place, question),
+                )
             })?
         })
     }
@@ -154,6 +181,10 @@ impl<L: Lists> Protocol<L> for LimitStep {
 
     fn stage(&self) -> Stage {
         if self.is_dry_run { Stage::DryRun } else { Stage::Allowance }
+    }
+
+    fn is_global(&self) -> bool {
+        self.is_global
     }
 
     fn link(&mut self, _: u32, limits: &[Limit<L>]) {

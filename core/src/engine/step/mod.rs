@@ -8,6 +8,7 @@ mod allowance;
 mod breaker;
 mod bulkhead;
 mod charges;
+mod keyed_breaker;
 mod limit;
 mod switch;
 mod system;
@@ -20,6 +21,7 @@ pub(super) use self::allowance::Charge;
 pub use self::breaker::BreakerStep;
 pub use self::bulkhead::BulkheadStep;
 pub(super) use self::charges::Charges;
+pub use self::keyed_breaker::KeyedBreakerStep;
 pub use self::limit::LimitStep;
 pub use self::switch::SwitchStep;
 pub use self::system::SystemStep;
@@ -36,7 +38,9 @@ use crate::{Call, Duration, Refusal, Update, Verdict};
 /// When a step is asked. Steps of one stage keep the order that the plan gives them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
-    /// It goes by the rules alone. These come first, so that a call that they turn away touches no state.
+    /// It says who may call. That comes first, since a caller who is kept out must get no fallback.
+    Access,
+    /// It goes by the rules alone, so a call that it turns away touches no state.
     Screen,
     /// It goes by the health of the host or of the resource. A commit here cannot always be undone, so these are
     /// committed to last.
@@ -48,7 +52,7 @@ pub(super) enum Stage {
 }
 
 impl Stage {
-    pub const ALL: [Self; 4] = [Self::Screen, Self::Gate, Self::Allowance, Self::DryRun];
+    pub const ALL: [Self; 5] = [Self::Access, Self::Screen, Self::Gate, Self::Allowance, Self::DryRun];
 }
 
 /// What every kind of step does: it is checked, then committed to, and then updated by its receipt.
@@ -60,6 +64,11 @@ pub(super) trait Protocol<L: Lists> {
     type Receipt: Copy + Default;
 
     fn stage(&self) -> Stage;
+
+    /// Whether it is from the rule file's `global`, which a resource's `dry_run` does not soften.
+    fn is_global(&self) -> bool {
+        false
+    }
 
     /// Learns its position in the plan, and where the limits are.
     fn link(&mut self, index: u32, limits: &[Limit<L>]) {}
@@ -152,6 +161,10 @@ macro_rules! steps {
                 match self { $(Self::$variant(step) => Protocol::<L>::stage(step),)+ }
             }
 
+            pub(super) fn is_global(&self) -> bool {
+                match self { $(Self::$variant(step) => Protocol::<L>::is_global(step),)+ }
+            }
+
             pub(super) fn link(&mut self, index: u32, limits: &[Limit<L>]) {
                 match self { $(Self::$variant(step) => step.link(index, limits),)+ }
             }
@@ -202,6 +215,8 @@ steps! {
     System(SystemStep<L>) => system: system::Slot,
     /// A resource's breaker, its manual switch and its retries.
     Breaker(BreakerStep) => breaker: Option<Pass>,
+    /// A breaker and a pause for each key.
+    KeyedBreaker(KeyedBreakerStep) => keyed_breaker: keyed_breaker::KeyPass,
     /// The limit of an adaptive bulkhead.
     Adaptive(AdaptiveStep) => adaptive: bool,
     /// A bound on the calls in flight.

@@ -6,14 +6,14 @@ use core::cmp::Reverse;
 use super::{Entry, Leases};
 use crate::fleet::message::{Action, Grant};
 use crate::wait::Line;
-use crate::{Instant, Reason, ResourceId, Usage};
+use crate::{Instant, Refusal, ResourceId, Usage};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Owner {
     /// A call that waits, and is woken by this number.
     Call(u64),
     /// A call that did not wait, since the limit is a dry run. `due` is its real cost.
-    DryRun { resource: ResourceId, due: u32, has_ended: bool },
+    DryRun { resource: ResourceId, position: u8, due: u32, has_ended: bool },
     /// The operation with this number.
     Operator(u64, Action),
 }
@@ -47,7 +47,7 @@ pub(crate) struct Demand {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Resolved {
     WakeFirst(Line),
-    WouldRefuse(ResourceId, Reason),
+    WouldRefuse(ResourceId, Refusal),
     /// `None` if the store did not answer.
     Operation(u64, Option<Usage>),
 }
@@ -140,13 +140,13 @@ impl Leases {
                     self.resolved.push_back(Resolved::Operation(operation, answer.map(|_| lease.usage(now))));
                     true
                 }
-                Owner::DryRun { resource, due, has_ended } => {
+                Owner::DryRun { resource, position, due, has_ended } => {
                     if let Progress::Granted(mark) = demand.progress {
                         lease.count_use(demand.cost);
                         lease.settle(now, mark, demand.cost, due);
                     } else if demand.progress == Progress::Refused {
                         let refusal = lease.refuse(now, demand.cost, true);
-                        self.resolved.push_back(Resolved::WouldRefuse(resource, refusal.reason()));
+                        self.resolved.push_back(Resolved::WouldRefuse(resource, refusal.by_policy(position)));
                     }
                     has_ended
                 }

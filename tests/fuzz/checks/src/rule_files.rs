@@ -111,7 +111,16 @@ fn enforce(input: &mut Input, rules: &Arc<RuleFile>, text: &str) {
         assert_eq!(verdict, other, "{name} at {now:?} under {text}");
         let headers = match verdict {
             Ok(_) => exchange.headers(state.quota, 200, &|_| None),
-            Err(no) => exchange.reply(Cause::Refused(no), state.quota).headers,
+            Err(no) => {
+                exchange
+                    .reply(&mut weir_rules::http::Occasion {
+                        cause: Cause::Refused(no),
+                        quota: state.quota,
+                        limit: steady.refusing_limit(&call, Cause::Refused(no)),
+                        last_good: None,
+                    })
+                    .headers
+            }
         };
         let is_one_line = |text: &str| !text.contains(['\r', '\n', '\0']);
         assert!(headers.iter().all(|(name, value)| is_one_line(name) && is_one_line(value)), "{headers:?}");

@@ -1,7 +1,9 @@
 // What the kinds of middleware share: one request's call slot, and Weir's own replies to it.
 
+import { readKeys } from "../call.js";
 import { CallSlot, Ending, Next } from "../call-slot.js";
 import { checkNames, checkType } from "../check.js";
+import { type Source, textAt, warnOnce } from "../given.js";
 import { Guard } from "../guard.js";
 import { Rules } from "../rules.js";
 
@@ -13,10 +15,17 @@ export interface MiddlewareOptions<Arguments extends unknown[]> {
   ip?: ((...request: Arguments) => string | null | undefined) | undefined;
   /** The value of `key: "key"`, such as the user that an earlier step signed in. */
   key?: ((...request: Arguments) => string | null | undefined) | undefined;
+  /** The values of keys such as `key: "key:org"`, by their names. */
+  keys?: ((...request: Arguments) => Record<string, string | undefined>) | undefined;
+  /**
+   * The claims of the token that an earlier step verified, for keys such as `jwt:sub`. Default: `request.auth` or its
+   * `payload` in Express, and `jwtPayload` in Hono.
+   */
+  claims?: ((...request: Arguments) => object | null | undefined) | undefined;
 }
 
 /** @internal */
-export type Reply = [status: number, headers: [string, string][], body: string];
+export type Reply = [status: number, headers: [string, string][], body: string | Uint8Array<ArrayBuffer>];
 
 /** @internal */
 export interface Parts {
@@ -25,21 +34,39 @@ export interface Parts {
   path: string;
   ip: string | null | undefined;
   key: string | null | undefined;
+  keys: Record<string, string | undefined> | undefined;
+  claims: unknown;
+  /** The parameters that the framework's own router found, where the rules' does not. */
+  params: unknown;
   header(name: string): string | null | undefined;
 }
 
-/** @internal */
-export function checkMiddleware(protection: Protection, options: MiddlewareOptions<never>): void {
+/** @internal The headers that say who may be given a response. */
+export const SHARING = ["set-cookie", "cache-control", "vary"];
+const ALWAYS_READ = [...SHARING, "content-type", "content-encoding"];
+const OPTIONS = ["ip", "key", "keys", "claims"] as const;
+const NO_CLAIMS =
+  "a request has an Authorization header and no verified claims, so its jwt: keys are missing; if none has, " +
+  "mount Weir after the middleware that verifies tokens, or give it `claims`";
+
+/** @internal `needed` names the options that have no default here. */
+export function checkMiddleware(
+  protection: Protection,
+  options: MiddlewareOptions<never>,
+  needed: (typeof OPTIONS)[number][] = ["key", "keys"],
+): void {
   if (!(protection instanceof Rules || protection instanceof Guard)) {
     throw new TypeError("protection: expected a guard, or the result of loadRules");
   }
-  checkNames(options, ["ip", "key"]);
-  for (const name of ["ip", "key"] as const) {
+  checkNames(options, OPTIONS);
+  for (const name of OPTIONS) {
     if (options[name] !== undefined) checkType(name, options[name], "function");
   }
   const { native } = protection.engine;
   const { handle } = protection as Partial<Guard>;
-  if (!options.key && native.needs_key(handle)) throw missingOption("key");
+  for (const name of needed) {
+    if (!options[name] && native.needs_option(handle, name)) throw missingOption(name);
+  }
   if (handle !== undefined) return;
   for (const warning of JSON.parse(native.route_warnings())) console.warn(`weir: ${warning}`);
 }
@@ -53,6 +80,19 @@ export function withEarlier(earlier: unknown, signal: AbortSignal): AbortSignal 
   return earlier instanceof AbortSignal ? AbortSignal.any([earlier, signal]) : signal;
 }
 
+/** A key such as `key:org` or `param:id`, or a claim, whose path has a line for each name. */
+function keyOf(parts: Parts, keys: Map<string, string | undefined> | undefined, name: string): string | undefined {
+  if (name.startsWith("key:")) return keys?.get(name);
+  try {
+    if (name.startsWith("param:")) return textAt(parts.params, [name.slice("param:".length)]);
+    if (parts.claims == null && parts.header("authorization")) warnOnce(NO_CLAIMS);
+    return textAt(parts.claims, name.split("\n").slice(1));
+  } catch {
+    // A getter of the user's own has thrown, and wasm cannot be unwound.
+    return undefined;
+  }
+}
+
 /** The exchanges of each Express request or Hono context. */
 const exchangesOf = new WeakMap<object, Exchange[]>();
 
@@ -63,6 +103,11 @@ export class Exchange {
   isSending = (): boolean => false;
   readonly #protection: Protection;
   readonly #parts: Parts;
+  readonly #request: Source;
+  /** Whether the handler has answered with what might be the last good response. */
+  mayKeep = false;
+  /** The headers that other middleware set before this ran. They may be about this request alone, and are not kept. */
+  earlier: Record<string, unknown> = {};
 
   /** Whether the same middleware, mounted twice, has already admitted this request. */
   static isAdmitted(request: object, protection: Protection, { ip, key }: Parts): boolean {
@@ -78,17 +123,22 @@ export class Exchange {
     }
     this.#protection = protection;
     this.#parts = parts;
+    const keys = parts.keys && readKeys(parts.keys);
     let lacking: string | undefined;
     // Wasm calls this, so it must not throw.
     const part = (name: string): string | null | undefined => {
-      if (name[0] !== ":") return parts.header(name);
-      const field = name.slice(1) as Exclude<keyof Parts, "header">;
+      const colon = name.indexOf(":");
+      if (colon < 0) return parts.header(name);
+      if (colon > 0) return keyOf(parts, keys, name);
+      if (name === ":signed_in") return parts.claims == null ? undefined : "";
+      const field = name.slice(1) as "method" | "authority" | "path" | "ip" | "key";
       if (lacks(field)) lacking = field;
       return typeof parts[field] === "string" ? parts[field] : undefined;
     };
     const { engine } = protection;
     const now = engine.clock.now();
-    const answer = engine.native.begin_request(now, (protection as Guard).handle, { part });
+    this.#request = { part };
+    const answer = engine.native.begin_request(now, (protection as Guard).handle, this.#request);
     this.slot = new CallSlot(engine, now, answer, signal);
     if (lacking) {
       this.slot.end(Ending.Ignored);
@@ -124,14 +174,29 @@ export class Exchange {
     const { slot } = this;
     if (slot.next === Next.Done) return undefined;
     const verdict = slot.engine.native.respond(slot.engine.clock.now(), slot.number, status);
-    slot.record(verdict === 0 ? Ending.Success : Ending.Failure);
-    return verdict === 2 ? this.#reply(false) : undefined;
+    slot.record(verdict === 1 ? Ending.Failure : Ending.Success);
+    this.mayKeep = verdict === 2;
+    return verdict === 1 ? this.#reply(false) : undefined;
+  }
+
+  /** If a response with these headers may be kept as the last good one: its head, and the most that its body may be. */
+  recording(status: number, headers: Iterable<[string, unknown]>): [Uint8Array, number] | [] {
+    const { engine, number, isAdmitted } = this.slot;
+    if (!this.mayKeep || !isAdmitted) return [];
+    const isOwn = ([name, value]: [string, unknown]): boolean =>
+      this.earlier[name] !== value || ALWAYS_READ.includes(name);
+    const lines = [...headers]
+      .filter(isOwn)
+      .map(([name, value]) => `${name.toLowerCase()}:${[value].flat().join(", ")}`)
+      .join("\n");
+    const bytes = engine.native.recording(engine.clock.now(), number, status, this.#request, lines);
+    return bytes ? [bytes.subarray(4), new DataView(bytes.buffer).getUint32(0)] : [];
   }
 
   /** Reports that the handler is late. It keeps its slots, unless all that it does is wait for its client. */
   timeOut(): Reply {
     this.slot.record(this.#outcome("timed_out"));
-    const reply = this.#reply(true);
+    const reply = this.#reply(true) as Reply;
     if (this.isSending()) this.slot.end(Ending.Ignored);
     return reply;
   }
@@ -147,13 +212,16 @@ export class Exchange {
 
   /** Ends a request that was not admitted. */
   refuse(): Reply {
-    const reply = this.#reply(false);
+    const reply = this.#reply(false) as Reply;
     this.slot.end(Ending.Ignored);
     return reply;
   }
 
-  #reply(hasTimedOut: boolean): Reply {
+  #reply(hasTimedOut: boolean): Reply | undefined {
     const { engine, number } = this.slot;
-    return JSON.parse(engine.native.reply(engine.clock.now(), number, hasTimedOut) as string);
+    const json = engine.native.reply(engine.clock.now(), number, hasTimedOut, this.#request);
+    const reply = json === undefined ? undefined : JSON.parse(json);
+    if (Array.isArray(reply?.[2])) reply[2] = Uint8Array.from(atob(reply[2][0]), (letter) => letter.charCodeAt(0));
+    return reply;
   }
 }

@@ -5,8 +5,10 @@ import {
   type MiddlewareOptions,
   type Protection,
   type Reply,
+  SHARING,
   withEarlier,
 } from "./exchange.js";
+import { Body } from "./last-good.js";
 
 /** As much of Express's request as is used. Connect's and Node's own fit too. */
 export interface NodeRequest {
@@ -34,6 +36,8 @@ type Methods = Record<string, (...parameters: unknown[]) => unknown>;
 /** The parts of Node's own request that a stand-in for it may lack. */
 interface Incoming {
   app?: { get?(setting: string): unknown };
+  auth?: { payload?: unknown; header?: unknown };
+  params?: unknown;
   complete?: boolean;
   readableLength: number;
   readableHighWaterMark: number;
@@ -53,7 +57,7 @@ const WRITERS = ["writeHead", "write", "end"];
 function send(response: NodeResponse, [status, headers, body]: Reply, { writeHead, end } = response): void {
   for (const [name, value] of headers) response.setHeader(name, value);
   writeHead.call(response, status);
-  end.call(response, body);
+  end.call(response, body as string);
 }
 
 /** Once Weir has replied in the handler's place, makes the handler's own writes do nothing instead of throwing. */
@@ -128,6 +132,35 @@ function addHeaders(exchange: Exchange, response: NodeResponse, status: number, 
   }
 }
 
+/** Gathers a response that may be the last good one. The function that it returns takes each later write. */
+function record(
+  exchange: Exchange,
+  response: NodeResponse,
+  status: number,
+  writeHead: unknown[],
+): Methods[string] | undefined {
+  const last = writeHead.at(-1);
+  const given = typeof last === "object" && last !== null ? pairsOf(last) : [];
+  const isReplaced = (name: string): boolean => given.some(([known]) => `${known}`.toLowerCase() === name);
+  const first = [...Object.entries(response.getHeaders()).filter(([name]) => !isReplaced(name)), ...given];
+  const [, maxBytes] = exchange.recording(status, first);
+  if (maxBytes === undefined) return undefined;
+  const body = new Body(maxBytes);
+  return (method, chunk, encoding) => {
+    if (method === "writeHead") return;
+    const { Buffer } = globalThis;
+    if (typeof chunk === "string")
+      body.add(Buffer.from(chunk, typeof encoding === "string" ? (encoding as never) : undefined));
+    else if (chunk != null && typeof chunk !== "function") body.add(chunk);
+    if (method !== "end" || (response as { headersSent?: boolean }).headersSent === false) return;
+    // Earlier middleware, such as a session's, adds headers as the response leaves. Its compression is not in the body here.
+    const late = Object.entries(response.getHeaders()).filter(
+      ([name, value]) => SHARING.includes(name) && !first.some((pair) => pair[0] === name && pair[1] === value),
+    );
+    body.keep(exchange.slot.engine, exchange.recording(status, [...first, ...late])[0]);
+  };
+}
+
 /** Follows an admitted request to its status, and replaces a response that fails or is late. */
 function follow(
   exchange: Exchange,
@@ -139,7 +172,9 @@ function follow(
   const methods = response as unknown as Methods;
   const originals = Object.fromEntries(WRITERS.map((name) => [name, methods[name]])) as Methods;
   const earlierHeaders = response.getHeaders();
+  exchange.earlier = earlierHeaders;
   let hasStatus = false;
+  let recorder: Methods[string] | undefined;
 
   const replace = (reply: Reply): void => {
     for (const name in response.getHeaders()) response.removeHeader(name);
@@ -159,11 +194,21 @@ function follow(
         const isHead = name === "writeHead";
         const status = isHead ? Number(parameters[0]) : response.statusCode;
         const fallback = exchange.respond(status);
+        if (exchange.mayKeep) recorder = record(exchange, response, status, isHead ? parameters : []);
         if (fallback) replace(fallback);
         else if (!(response as { headersSent?: boolean }).headersSent)
           addHeaders(exchange, response, status, isHead ? parameters : []);
       }
-      return originals[name]?.apply(response, parameters);
+      // An `end` may write its last chunk through `write`, and it is recorded only once.
+      const ours = recorder;
+      recorder = undefined;
+      try {
+        const result = originals[name]?.apply(response, parameters);
+        ours?.(name, ...parameters);
+        return result;
+      } finally {
+        if (name !== "end") recorder = ours ?? recorder;
+      }
     };
   }
   followUpload(exchange, request as unknown as Incoming);
@@ -187,7 +232,7 @@ export function expressMiddleware<Request extends NodeRequest = NodeRequest>(
   options: MiddlewareOptions<[Request]> = {},
 ): (request: Request, response: NodeResponse, next: (error?: unknown) => void) => void {
   checkMiddleware(protection, options);
-  const { ip = (request) => request.socket.remoteAddress, key } = options;
+  const { ip = (request) => request.socket.remoteAddress, key, keys, claims } = options;
   let mayWarn = !options.ip;
 
   return (request, response, next) => {
@@ -195,12 +240,17 @@ export function expressMiddleware<Request extends NodeRequest = NodeRequest>(
     const controller = new AbortController();
     const header = (name: string): string | undefined =>
       Object.hasOwn(request.headers, name) ? request.headers[name]?.toString() : undefined;
+    // express-jwt leaves the claims in `auth`, and express-oauth2-jwt-bearer leaves the token's parts there.
+    const { auth, params } = request as Partial<Incoming>;
     const parts = {
       method: request.method ?? "",
       authority: header(":authority") ?? header("host"),
       path: request.originalUrl ?? request.url ?? "",
       ip: ip(request),
       key: key?.(request),
+      keys: keys?.(request),
+      claims: claims ? claims(request) : auth?.header && auth.payload ? auth.payload : auth,
+      params,
       header,
     };
     if (Exchange.isAdmitted(request, protection, parts)) return next();

@@ -2,6 +2,7 @@
 
 import { Ending, Next } from "../call-slot.js";
 import { checkType } from "../check.js";
+import { Guard } from "../guard.js";
 import type { Anything } from "../types.js";
 import {
   checkMiddleware,
@@ -12,6 +13,7 @@ import {
   type Reply,
   withEarlier,
 } from "./exchange.js";
+import { Body } from "./last-good.js";
 
 type Handler = (exchange: Exchange, timeout: AbortSignal | undefined) => Response | PromiseLike<Response>;
 
@@ -83,6 +85,25 @@ function followUpload(exchange: Exchange, request: Request, timeout: AbortSignal
     reads > 0 || (request.bodyUsed && Reflect.get(request.body ?? {}, Symbol.for("nodejs.stream.readable")) === true);
 }
 
+/** Reads a copy of a response that may be the last good one, beside its client. */
+async function record(exchange: Exchange, response: Response, signal: AbortSignal): Promise<void> {
+  const [head, maxBytes = 0] = exchange.recording(response.status, response.headers as unknown as [string, string][]);
+  if (!head) return;
+  const body = new Body(maxBytes);
+  const reader = response.clone().body?.getReader();
+  // The source stops only when both copies have.
+  const stop = (): void => void reader?.cancel().catch(() => {});
+  signal.addEventListener("abort", stop);
+  try {
+    for (let read = await reader?.read(); read && !read.done; read = await reader?.read()) {
+      if (!body.add(read.value)) return stop();
+    }
+    if (!signal.aborted) body.keep(exchange.slot.engine, head);
+  } finally {
+    signal.removeEventListener("abort", stop);
+  }
+}
+
 /** Runs an admitted request's handler. If it times out, Weir replies, and it keeps its slots until it ends. */
 function handle(exchange: Exchange, request: Request, handler: Handler): Promise<Response | Reply> {
   const { slot } = exchange;
@@ -107,6 +128,8 @@ function handle(exchange: Exchange, request: Request, handler: Handler): Promise
         if (typeof response?.status !== "number") return fallbackFor(500) ?? response;
         const fallback = fallbackFor(response.status);
         if (fallback) response.body?.cancel().catch(() => {});
+        // A body that breaks is the client's news, and is merely not kept.
+        if (exchange.mayKeep) record(exchange, response, request.signal).catch(() => {});
         const own = (name: string): string | null => response.headers?.get?.(name);
         return fallback ?? withHeaders(response, exchange.headers(response.status, own));
       } catch (error) {
@@ -125,8 +148,10 @@ const isFromCloudflare = (request: Request): boolean => (request as { cf?: unkno
 
 function partsOf<Arguments extends unknown[]>(
   request: Request,
-  { ip, key }: MiddlewareOptions<Arguments>,
+  { ip, key, keys, claims }: MiddlewareOptions<Arguments>,
   given: Arguments,
+  usualClaims?: unknown,
+  params?: unknown,
 ): Parts {
   return {
     method: request.method,
@@ -134,6 +159,9 @@ function partsOf<Arguments extends unknown[]>(
     path: request.url,
     ip: ip ? ip(...given) : isFromCloudflare(request) ? request.headers.get("cf-connecting-ip") : undefined,
     key: key?.(...given),
+    keys: keys?.(...given),
+    claims: claims ? claims(...given) : usualClaims,
+    params,
     header: (name: string) => request.headers.get(name),
   };
 }
@@ -162,7 +190,7 @@ export function guardedHandler<Incoming extends Request = Request, Rest extends 
   handler: (request: Incoming, ...rest: Rest) => Response | PromiseLike<Response>,
   options: MiddlewareOptions<[Incoming, ...Rest]> = {},
 ): (request: Incoming, ...rest: Rest) => Promise<Response> {
-  checkMiddleware(protection, options);
+  checkMiddleware(protection, options, ["key", "keys", "claims"]);
   checkType("handler", handler, "function");
   return async (request, ...rest) => {
     const parts = partsOf(request, options, [request, ...rest]);
@@ -193,7 +221,8 @@ export function honoMiddleware<Context extends HonoContext = HonoContext>(
   return async (context, next) => {
     const hono = context as Context & { finalized?: boolean; newResponse?(body: null): Response };
     const request = context.req.raw;
-    const parts = partsOf(request, options, [context]);
+    const params = protection instanceof Guard ? (context.req as { param?(): unknown }).param?.() : undefined;
+    const parts = partsOf(request, options, [context], context.get("jwtPayload"), params);
     if (Exchange.isAdmitted(context, protection, parts)) return next();
     // Reading `res` this early would make Hono lay its headers over the handler's.
     const earlier = [...(hono.newResponse?.(null) ?? context.res).headers];
@@ -201,6 +230,7 @@ export function honoMiddleware<Context extends HonoContext = HonoContext>(
     let handled: Response | undefined;
     const answer = await protect(protection, options, parts, request, async (exchange, timeout) => {
       exchange.attachTo(context);
+      exchange.earlier = Object.fromEntries(earlier);
       followUpload(exchange, request, timeout);
       context.set(
         "signal",

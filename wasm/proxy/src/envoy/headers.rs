@@ -52,7 +52,16 @@ fn fetch(map: Map) -> Vec<u8> {
 pub fn lines<T>(map: Map, name: &str, read: impl FnOnce(&mut dyn Iterator<Item = &[u8]>) -> T) -> T {
     // Envoy keeps Host under this name.
     let name = if name == "host" { ":authority" } else { name }.as_bytes();
-    let search = |all: &[u8]| read(&mut values(all, name));
+    with_map(map, |all| read(&mut pairs(all).filter(|(known, _)| *known == name).map(|(_, value)| value)))
+}
+
+/// Every line, unless one is not UTF-8.
+pub fn all(map: Map) -> Option<Vec<(String, String)>> {
+    let text = |bytes: &[u8]| String::from_utf8(bytes.into()).ok();
+    with_map(map, |all| pairs(all).map(|(name, value)| text(name).zip(text(value))).collect())
+}
+
+fn with_map<T>(map: Map, search: impl FnOnce(&[u8]) -> T) -> T {
     CURRENT.with_borrow(|current| match current {
         Some((current, all)) if *current == map => search(all.get_or_init(|| fetch(map))),
         _ => search(&fetch(map)),
@@ -72,8 +81,8 @@ pub fn serialized(headers: &Headers) -> Vec<u8> {
     numbers.chain(texts().flat_map(|text| text.bytes().chain([0]))).collect()
 }
 
-/// The values that a name has, in headers of that form.
-fn values<'a>(serialized: &'a [u8], name: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+/// The names and values in headers of that form.
+fn pairs(serialized: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     let number = |bytes: &[u8; 4]| u32::from_le_bytes(*bytes) as usize;
     let (count, rest) = serialized.split_first_chunk().unwrap_or((&[0; 4], &[]));
     let (lengths, texts) = rest.split_at_checked(number(count) * 8).unwrap_or_default();
@@ -81,7 +90,6 @@ fn values<'a>(serialized: &'a [u8], name: &'a [u8]) -> impl Iterator<Item = &'a 
     lengths.as_chunks().0.as_chunks().0.iter().filter_map(move |[name_length, value_length]| {
         let (start, value_start) = (end, end + number(name_length) + 1);
         end = value_start + number(value_length) + 1;
-        let is_wanted = number(name_length) == name.len() && texts.get(start..value_start - 1)? == name;
-        is_wanted.then(|| texts.get(value_start..end - 1))?
+        texts.get(start..value_start - 1).zip(texts.get(value_start..end - 1))
     })
 }

@@ -11,7 +11,7 @@ use std::time::UNIX_EPOCH;
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
-use proxy_wasm::types::{Action, ContextType, LogLevel, MetricType, Status};
+use proxy_wasm::types::{Action, BufferType, ContextType, LogLevel, MetricType, Status};
 use weir_core::Duration;
 use weir_rules::MAX_FILE_BYTES;
 use weir_rules::http::Reply;
@@ -93,6 +93,22 @@ impl Proxy for Envoy {
 
     fn header_lines(&self, map: Map, name: &str) -> Vec<Vec<u8>> {
         headers::lines(map, name, |lines| lines.map(Vec::from).collect())
+    }
+
+    fn response_headers(&self) -> Option<Vec<(String, String)>> {
+        headers::all(Map::Response)
+    }
+
+    fn response_body(&self, length: usize) -> Vec<u8> {
+        hostcalls::get_buffer(BufferType::HttpResponseBody, 0, length).ok().flatten().unwrap_or_default()
+    }
+
+    fn set_property(&self, name: &str, value: &str) {
+        _ = hostcalls::set_property(vec![name], Some(value.as_bytes()));
+    }
+
+    fn enter(&self, stream: u32) {
+        _ = hostcalls::set_effective_context(stream);
     }
 
     fn set_header(&self, name: &str, value: &str) {
@@ -248,7 +264,8 @@ impl HttpContext for Http {
         action(headers::during(Map::Response, || self.0.borrow_mut().response_headers(self.1, is_end)))
     }
 
-    fn on_http_response_body(&mut self, _: usize, is_end: bool) -> Action {
+    fn on_http_response_body(&mut self, length: usize, is_end: bool) -> Action {
+        self.0.borrow_mut().response_body(self.1, length);
         if is_end {
             self.0.borrow_mut().response_end(self.1, false);
         }

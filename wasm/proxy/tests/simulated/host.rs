@@ -182,6 +182,18 @@ impl Proxy for Host {
         self.header(map, name).into_iter().collect()
     }
 
+    fn response_headers(&self) -> Option<Vec<(String, String)>> {
+        None
+    }
+
+    fn response_body(&self, _: usize) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn set_property(&self, _: &str, _: &str) {}
+
+    fn enter(&self, _: u32) {}
+
     fn set_header(&self, _: &str, _: &str) {}
 
     fn property(&self, path: &[&str]) -> Option<Vec<u8>> {
