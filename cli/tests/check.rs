@@ -96,10 +96,17 @@ fn a_warning_does_not_fail_the_check() {
 }
 
 #[test]
-fn a_path_that_is_written_as_a_template_is_a_warning() {
+fn a_parameter_in_another_routers_spelling_is_a_warning() {
     for (matches, warning) in [
         ("path: '/users/:id/cancel'", Some("match.path: `:id` matches only that very text")),
-        ("path_prefix: '/users/{id}/'", Some("match.path_prefix: `{id}`")),
+        ("path_prefix: '/users/{id}/'", None),
+        (
+            "path_prefix: '/users/[slug]/'",
+            Some(
+                "match.path_prefix: `[slug]` matches only that very text; a parameter is a whole segment, written {slug}",
+            ),
+        ),
+        ("path: '/files/{name}.csv'", Some("written {name}")),
         ("path: '/users/<int:id>'", Some("`<int:id>`")),
         ("path: '/v1/jobs:cancel'", None),
     ] {

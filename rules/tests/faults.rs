@@ -82,18 +82,110 @@ fn a_fault_in_a_resource_names_its_place_and_cause() {
             "cannot be adaptive",
         ),
         (
-            json!({ "bulkhead": { "max_concurrent": 1, "queue": 1, "key": "ip" } }),
-            "bulkhead.queue",
-            "with a key",
-        ),
-        (
             json!({ "bulkhead": { "max_concurrent": 1, "max_wait": "1s" } }),
             "bulkhead.max_wait",
             "needs a queue",
         ),
         (json!({ "retry": { "attempts": 0 } }), "retry.attempts", "at least 1"),
         (json!({ "access": { "allow": [], "deny": [] } }), "access", "either allow or deny"),
-        (json!({ "access": { "key": "ip", "deny": ["batch"] } }), "access.deny", "not a single address"),
+        (json!({ "access": { "key": "ip", "deny": ["batch"] } }), "access.deny[0]", "not an address"),
+        (
+            json!({ "access": { "key": "ip", "deny": ["::1", "10.0.0.1/8"] } }),
+            "access.deny[1]",
+            "begins at 10.0.0.0",
+        ),
+        (json!({ "match": [] }), "match", "is empty"),
+        (json!({ "match": [{}, { "host": "a.*.example" }] }), "match[1].host", "*.example.com"),
+        (json!({ "match": vec![json!({}); 257] }), "match", "at most 256"),
+        (json!({ "match": { "path": "/a/*" } }), "match.path", "write {name}"),
+        (json!({ "match": { "path": "/a".repeat(129) } }), "match.path", "at most 128 segments"),
+        (json!({ "match": { "path": "/{a}".repeat(17) } }), "match.path", "at most 16 parameters"),
+        (json!({ "match": { "headers": { "A": "1", "a": "2" } } }), "match.headers.a", "twice"),
+        (
+            json!({ "match": { "path": "/{user_id}" }, "breaker": { "key": "param:userid" } }),
+            "match",
+            "did you mean `user_id`?",
+        ),
+        (json!({ "breaker": { "max_keys": 5 } }), "breaker.max_keys", "needs a key"),
+        (json!({ "priority_from": "x-priority" }), "priority_from", "`header:NAME`"),
+        (limit(json!({ "rate": "1/s", "key": "claim:sub" })), "limits[0].key", "did you mean `jwt:CLAIM`?"),
+        (limit(json!({ "rate": "1/month" })), "limits[0].rate", "algorithm: fixed_window"),
+        (limit(json!({ "rate": "1/3months" })), "limits[0].rate", "/week and /month"),
+        (limit(json!({ "rate": "0" })), "limits[0].rate", "over a duration"),
+        (
+            limit(json!({ "rate": "1/d", "utc_offset": "+01:00" })),
+            "limits[0].utc_offset",
+            "a setting of fixed_window",
+        ),
+        (limit(json!({ "rate": "1/d", "utc_offset": "Asia/Tokyo" })), "limits[0].utc_offset", "+08:00"),
+        (limit(json!({ "rate": "1/d", "utc_offset": "+14:01" })), "limits[0].utc_offset", "-14:00 to +14:00"),
+        (limit(json!({ "rate": "1/s", "tiers": { "pro": {} } })), "limits[0].tiers", "for each key"),
+        (limit(json!({ "rate": "1/s", "key": "ip", "tier": "jwt:plan" })), "limits[0].tier", "needs tiers"),
+        (
+            limit(json!({ "rate": "1/s", "key": "ip", "tiers": { "pro": "9/s" } })),
+            "limits[0].tiers.pro",
+            "{ rate: 100/s }, or unlimited",
+        ),
+        (
+            limit(json!({ "rate": "1/s", "key": "ip", "tiers": { "pro": { "burst": 0 } } })),
+            "limits[0].tiers.pro.burst",
+            "at least 1",
+        ),
+        (
+            limit(json!({ "rate": "1/s", "key": "ip", "start": "empty", "tiers": { "pro": {} } })),
+            "limits[0].start",
+            "cannot start empty",
+        ),
+        (
+            limit(
+                json!({ "algorithm": "sliding_log", "rate": "1/s", "key": "ip", "tiers": { "pro": { "rate": "1/h" } } }),
+            ),
+            "limits[0].tiers.pro.rate",
+            "the same period",
+        ),
+        (
+            limit(
+                json!({ "rate": "1/s", "key": "ip", "overrides": { "10.0.0.0/8": {}, "::ffff:10.0.0.0/104": {} } }),
+            ),
+            "limits[0].overrides",
+            "the same network",
+        ),
+        (
+            json!({ "responses": { "rate_limit": {} } }),
+            "responses.rate_limit",
+            "did you mean `rate_limited`?",
+        ),
+        (json!({ "responses": { "failed": {} } }), "responses.failed", "use fallback"),
+        (
+            json!({ "responses": { "shed": { "body": "{retry_afer}" } } }),
+            "responses.shed.body",
+            "did you mean `retry_after`?",
+        ),
+        (
+            json!({ "responses": { "shed": { "body": "{ip}".repeat(33) } } }),
+            "responses.shed.body",
+            "at most 32 values",
+        ),
+        (
+            json!({ "responses": { "shed": { "body": "a".repeat(65_537) } } }),
+            "responses.shed.body",
+            "at most 64 KiB",
+        ),
+        (json!({ "responses": { "shed": { "status": 99 } } }), "responses.shed.status", "200 to 599"),
+        (
+            json!({ "responses": { "shed": { "headers": { "Content-Length": "1" } } } }),
+            "responses.shed.headers.Content-Length",
+            "sets this",
+        ),
+        (json!({ "fallback": { "on": ["timeout"] } }), "fallback.on[0]", "did you mean `timed_out`?"),
+        (json!({ "fallback": { "on": ["denied"] } }), "fallback.on[0]", "no fallback"),
+        (json!({ "fallback": { "on": [] } }), "fallback.on", "leave it out"),
+        (json!({ "fallback": { "last_good": {} } }), "fallback.last_good.max_age", "such as 5min"),
+        (
+            json!({ "fallback": { "last_good": { "max_age": "1s", "max_bytes": 4 << 20, "max_entries": 257 } } }),
+            "fallback.last_good",
+            "1 GiB",
+        ),
         (json!({ "match": { "path": "login" } }), "match.path", "begins with /"),
         (json!({ "match": { "host": "a.example:80" } }), "match.host", "port"),
         (json!({ "match": { "methods": vec!["GET"; 33] } }), "match.methods", "at most 32"),
@@ -112,6 +204,14 @@ fn a_fault_in_a_resource_names_its_place_and_cause() {
         let file = json!({ "limits": { "tenant": { "rate": "1/s" } }, "resources": { "api": section } });
         assert_refused(&file.to_string(), &format!("resources.api.{path}"), cause);
     }
+}
+
+#[test]
+fn global_limits_count_towards_a_resources_eight() {
+    let limits = |count| vec![json!({ "rate": "1/s" }); count];
+    let file = |global| json!({ "global": { "limits": limits(2) }, "resources": { "api": { "limits": limits(7), "global": global } } });
+    assert_refused(&file(true).to_string(), "resources.api.limits", "the global ones included");
+    assert!(RuleFile::from_json(&file(false).to_string()).is_ok());
 }
 
 #[test]

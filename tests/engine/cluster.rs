@@ -447,3 +447,35 @@ on_both_stores! {
         }
     }
 }
+
+on_both_stores! {
+    fn a_key_that_changes_tier_on_any_node_keeps_what_it_has_spent(start) {
+        for (algorithm, period) in [("token_bucket", "d"), ("fixed_window", "month"), ("sliding_window", "d")] {
+            let tiers = json!({ "pro": { "rate": format!("10/{period}") }, "internal": "unlimited" });
+            let mut fleet = Fleet::of(start, json!({ "algorithm": algorithm, "rate": "3/d", "key": "key", "tiers": tiers }));
+            let admitted = [(0, ""), (0, "pro"), (1, ""), (1, "internal"), (2, "pro")]
+                .map(|(node, tier)| count_admitted(&fleet.at_once(node, 1, &[Call::new().key("a").tier(tier); 20])));
+            assert_eq!(admitted, [3, 7, 0, 20, 0], "{algorithm}");
+        }
+    }
+
+    fn a_month_ends_at_once_on_every_node(start) {
+        // Midnight in Singapore, at the start of March 2028.
+        const MARCH: u64 = 1_835_452_800_000;
+        let mut fleet = Fleet::of(start, json!({ "algorithm": "fixed_window", "rate": "5/month", "utc_offset": "+08:00" }));
+        let asked = [(0, MARCH - 29 * 86_400_000), (1, MARCH - 1), (1, MARCH), (2, MARCH + 5)];
+        assert_eq!(asked.map(|(node, millis)| fleet.admitted(node, millis, 4)), [4, 1, 4, 1]);
+    }
+
+    fn a_global_cluster_limit_holds_for_a_resource_that_is_a_dry_run(start) {
+        let global = json!({ "limits": [{ "rate": "5/d", "cluster": true }] });
+        let with_global = |mut file: Value| {
+            file["global"] = global.clone();
+            start(file)
+        };
+        let mut fleet = Fleet::new(with_global, json!({ "mode": "dry_run", "limits": [{ "rate": "2/d" }] }));
+        assert_eq!([0, 1].map(|node| fleet.admitted(node, 1, 4)), [4, 1]);
+        let [first, second] = [0, 1].map(|node| &fleet.nodes[node].running).map(|it| it.limit_stats(it.api_id(), 0).unwrap());
+        assert_eq!(first.would_refuse() + second.would_refuse(), 3);
+    }
+}

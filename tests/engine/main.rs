@@ -24,16 +24,20 @@ macro_rules! on_both_stores {
 mod adaptive;
 mod allocation;
 mod busy;
+mod calendar;
 mod chain;
 mod cluster;
+mod global;
 mod growth;
 mod jitter;
+mod keyed_breakers;
 mod keys;
 mod overrides;
 mod races;
 mod reload;
 mod saved;
 mod saved_overrides;
+mod tiers;
 mod waiting;
 
 use std::ops::{Deref, DerefMut};

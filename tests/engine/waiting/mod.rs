@@ -1,6 +1,7 @@
 //! Calls that wait: for a limiter, in a queue, or for a refusal to end.
 
 mod callers;
+mod keys;
 mod limits;
 mod overrides;
 mod queues;

@@ -35,7 +35,7 @@ impl Route {
     /// How specific it is, if it matches.
     fn rank(&self, method: &str, host: &str, path: &str) -> Option<impl Ord + use<>> {
         let (mut own, path) = (plain(&self.path), [plain(path), b"/".into()].concat());
-        if self.is_whole || self.path.ends_with('/') {
+        if self.is_whole || self.path.ends_with('/') || own.is_empty() {
             own.push(b'/');
         }
         let is_exact = self.method == Some(method);
@@ -46,9 +46,55 @@ impl Route {
     }
 }
 
+/// The same for templates, wildcard hosts and headers, with plain spellings.
+fn check_templates(input: &mut Input) {
+    let routes = input.several(6, |input| {
+        let segments = input.several(3, |input| input.pick(&["a", "b", "{x}"]));
+        let host = input.pick(&["", "", "*.example", "*.b.example", "a.b.example"]);
+        (host, segments, input.any(), input.one_in(3))
+    });
+    let section =
+        |(name, (host, segments, is_whole, has_header)): (usize, &(&str, Vec<&str>, bool, bool))| {
+            let path = segments.iter().fold("/".to_owned(), |path, segment| path + segment + "/");
+            let one = json!({
+                if *is_whole { "path" } else { "path_prefix" }: path,
+                "host": Some(host).filter(|host| !host.is_empty()),
+                "headers": has_header.then(|| json!({ "h": "1" })),
+            });
+            (name.to_string(), json!({ "match": [one] }))
+        };
+    let file = json!({ "resources": routes.iter().enumerate().map(section).collect::<Map<_, _>>() });
+    let rules = RuleFile::from_json(&file.to_string()).unwrap();
+
+    let (host, header) =
+        (input.pick(&["a.b.example", "c.b.example", "b.example", "example"]), input.pick(&["1", "2"]));
+    let path = input.several(4, |input| input.pick(&["a", "b", "c"]));
+    let ranks =
+        routes.iter().enumerate().filter_map(|(index, (own_host, segments, is_whole, has_header))| {
+            let matches = (own_host.is_empty()
+                || own_host.strip_prefix('*').map_or(*own_host == host, |end| host.ends_with(end)))
+                && (path.len() == segments.len() || !is_whole && path.len() > segments.len())
+                && segments.iter().zip(&path).all(|(own, segment)| own == segment || *own == "{x}")
+                && (!has_header || header == "1");
+            let literals: Vec<_> = segments.iter().map(|segment| *segment != "{x}").collect();
+            matches.then_some((
+                own_host.len(),
+                !own_host.starts_with('*'),
+                literals,
+                is_whole,
+                has_header,
+                !index,
+            ))
+        });
+    let path = format!("/{}", path.join("/"));
+    let found = rules.route(&Parts(&[(":authority", host), (":path", &path), ("h", header)]));
+    assert_eq!(found, ranks.max().map(|(.., index)| !index), "{host}{path} {header} among {routes:?}");
+}
+
 /// Compares the router with a search of every route.
 pub fn check(data: &[u8]) {
     let input = &mut Input::new(data);
+    check_templates(input);
     let (hosts, methods) = (["a.example", "[::1]"], ["GET", "HEAD", "POST"]);
     let routes = input.several(5, |input| Route {
         host: input.maybe(4, |input| input.pick(&hosts)),

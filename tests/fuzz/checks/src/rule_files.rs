@@ -17,7 +17,8 @@ static SOUND: LazyLock<Value> = LazyLock::new(|| include_str!("rule_file.json").
 const NAMES: &str = "mode start counts missing_key when_down max_wait max_hold key max_keys burst cost path allow \
     step switch_off_below below sheds budget_burst max_backoff consecutive_failures failure_statuses fleet a\r\nb";
 const VALUES: &str = "1us 0s 3000d 1/us 1/3000d 4294967295/us 4294967295/3000d 4294967291/7s 100% leaky_bucket \
-    token_bucket dry_run disabled empty calls skip refuse critical x_ratelimit draft_12 key ip header:a ::/0 /";
+    token_bucket dry_run disabled empty calls skip refuse critical x_ratelimit draft_12 key ip header:a ::/0 / 0/s 1/month \
+    unlimited +14:00 { {ip} jwt:a";
 const NUMBERS: [f64; 12] = [0., 1., 2., 0.5, 1e-7, -1., 100., 256., 1024., 65535., 4294967295., 1e300];
 const JSON: &str =
     "{ } [ ] , : \" \\ \\ud800 \\u0000 null true 1e999 -0 \"a\":{}, \"api\":{}, \"rate\":\"1/s\", \u{feff}";
