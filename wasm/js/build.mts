@@ -74,7 +74,7 @@ writeFileSync(`${PACKAGE}/node.mjs`, `import weir from "./node.cjs";\nexport con
 writeFileSync(`${PACKAGE}/index.d.mts`, `export * from "./types/ts/index.js";\n`);
 
 copyFileSync("package.json", `${PACKAGE}/package.json`);
-const PAGES = ["javascript", "rules", "algorithms", "policies", "adaptive", "http", "fleets"].map(
+const PAGES = ["javascript", "rules", "algorithms", "policies", "adaptive", "http", "recipes", "fleets"].map(
   (page) => `${page}.md`,
 );
 const packed = (page: string): string => page.replace("javascript.md", "README.md");

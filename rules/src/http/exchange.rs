@@ -112,9 +112,7 @@ impl Exchange {
             let mut all = [Priority::Low, Priority::Normal, Priority::Critical].into_iter();
             all.find(|priority| word.trim_ascii().eq_ignore_ascii_case(priority.name().as_bytes()))
         });
-        if let Some(bounds) =
-            endpoint.last_good.filter(|_| section.mode != Mode::DryRun && request.is_cacheable())
-        {
+        if let Some(bounds) = endpoint.last_good.filter(|_| section.mode != Mode::DryRun) {
             exchange.lookup = Lookup::new(bounds, request, exchange.audience()).map(Box::new);
         }
         exchange
@@ -194,15 +192,9 @@ impl Exchange {
     }
 
     /// Begins to keep a response, if it may be kept. `headers` has all its lines, with their names in lower case.
-    pub fn record(
-        &self,
-        now: Instant,
-        request: &dyn Request,
-        status: u16,
-        headers: &[(String, String)],
-    ) -> Option<Recording> {
+    pub fn record(&self, now: Instant, status: u16, headers: &[(String, String)]) -> Option<Recording> {
         let is_success = self.outcome(Ending::Answered(status), Client::Waiting) == Outcome::Success;
-        self.lookup.as_ref().filter(|_| is_success)?.record(now, request, status, headers)
+        self.lookup.as_ref().filter(|_| is_success)?.record(now, status, headers)
     }
 
     /// The headers to set on the response of a request that was admitted. `present` gives all of one of the

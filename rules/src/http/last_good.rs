@@ -117,15 +117,15 @@ pub(super) fn push_part(key: &mut Vec<u8>, part: Option<&[u8]>) {
     key.extend_from_slice(part.unwrap_or_default());
 }
 
-fn variant(vary: &[String], request: &dyn Request) -> Vec<u8> {
-    let mut variant = Vec::new();
-    vary.iter().for_each(|name| push_part(&mut variant, request.whole_header(name).as_deref()));
-    variant
+/// The lines of one header.
+fn lines<'a>(headers: &'a [(String, String)], name: &'a str) -> impl Iterator<Item = &'a String> {
+    headers.iter().filter(move |(known, _)| known == name).map(|(_, line)| line)
 }
 
 /// The items of a header that is a list, in lower case.
-fn items(header: &str) -> impl Iterator<Item = String> {
-    header.split(',').map(|item| item.trim().to_ascii_lowercase()).filter(|item| !item.is_empty())
+fn items(headers: &[(String, String)], name: &str) -> Vec<String> {
+    let items = lines(headers, name).flat_map(|line| line.split(','));
+    items.map(|item| item.trim().to_ascii_lowercase()).filter(|item| !item.is_empty()).collect()
 }
 
 /// What a `GET` is known by.
@@ -134,7 +134,8 @@ pub(super) struct Lookup {
     bounds: Bounds,
     key: Vec<u8>,
     has_credentials: bool,
-    forbids_storing: bool,
+    /// For `Vary`. Envoy lets a filter read none of them once the request has gone on.
+    headers: Vec<(String, String)>,
 }
 
 /// A response that may be kept, once all its body has come.
@@ -154,28 +155,37 @@ impl Lookup {
         for name in [":authority", ":path"] {
             push_part(&mut key, request.header(name).as_deref());
         }
-        let has = |name: &&str| request.whole_header(name).is_some_and(|value| !value.is_empty());
-        let directives = request.whole_header("cache-control").unwrap_or_default();
+        let headers = request.all_headers()?;
+        let has = |name: &&str| lines(&headers, name).any(|value| !value.is_empty());
         Some(Self {
             bounds,
             key,
             has_credentials: CREDENTIALS.iter().any(has) || request.is_signed_in(),
-            forbids_storing: items(&String::from_utf8_lossy(&directives)).any(|item| item == "no-store"),
+            headers,
         })
     }
 
+    /// What its request has for these headers.
+    fn variant(&self, vary: &[String]) -> Vec<u8> {
+        let mut variant = Vec::new();
+        for name in vary {
+            lines(&self.headers, name).for_each(|line| push_part(&mut variant, Some(line.as_bytes())));
+            push_part(&mut variant, None);
+        }
+        variant
+    }
+
     /// `headers` has every line of the response's, with their names in lower case.
-    pub fn record(
-        &self,
-        now: Instant,
-        request: &dyn Request,
-        status: u16,
-        headers: &[(String, String)],
-    ) -> Option<Recording> {
-        let lines =
-            |name: &'static str| headers.iter().filter(move |(known, _)| known == name).map(|(_, line)| line);
-        let list = |name| -> Vec<String> { lines(name).flat_map(|line| items(line)).collect() };
-        let (directives, mut vary, own_hop) = (list("cache-control"), list("vary"), list("connection"));
+    pub fn record(&self, now: Instant, status: u16, headers: &[(String, String)]) -> Option<Recording> {
+        let [directives, mut vary, own_hop] =
+            ["cache-control", "vary", "connection"].map(|name| items(headers, name));
+        let lines = |name| lines(headers, name);
+        // A later filter may work such a header out from the credentials, and its value is never seen here.
+        let is_unseen = |name: &String| {
+            name != "origin"
+                && !name.starts_with("accept")
+                && self::lines(&self.headers, name).next().is_none()
+        };
         let says =
             |word: &str| directives.iter().any(|item| item.split('=').next().map(str::trim) == Some(word));
         // Frameworks send `public, max-age=0` by default, even with a file that only its owner may have.
@@ -183,8 +193,8 @@ impl Lookup {
             says("s-maxage") || says("public") && !directives.iter().any(|item| item == "max-age=0");
         let max_bytes = self.bounds.max_bytes as usize;
         let is_forbidden = status != 200
-            || self.forbids_storing
-            || self.has_credentials && !is_public
+            || items(&self.headers, "cache-control").iter().any(|item| item == "no-store")
+            || self.has_credentials && (!is_public || vary.iter().any(is_unseen))
             || FORBIDDING.into_iter().any(says)
             || lines("set-cookie").next().is_some()
             || !vary.iter().all(|name| name != "*" && crate::values::is_token(name))
@@ -204,7 +214,7 @@ impl Lookup {
             max_entries: self.bounds.max_entries,
             received_at: now.as_micros(),
             key: self.key.clone(),
-            variant: variant(&vary, request),
+            variant: self.variant(&vary),
             vary,
             is_public,
             headers: headers.iter().filter(is_kept).cloned().collect(),
@@ -214,13 +224,7 @@ impl Lookup {
     }
 
     /// Puts the newest response that fits this request into a reply.
-    pub fn recall(
-        &self,
-        shelf: &mut dyn Shelf,
-        now: Instant,
-        request: &dyn Request,
-        reply: &mut Reply,
-    ) -> Option<()> {
+    pub fn recall(&self, shelf: &mut dyn Shelf, now: Instant, reply: &mut Reply) -> Option<()> {
         let (Bounds { resource, max_age, max_entries, .. }, wanted) = (self.bounds, hash(&self.key));
         let (mut directory, mut newest) = (shelf.read(resource, DIRECTORY), None::<(Duration, _, _)>);
         for (slot, _) in
@@ -231,7 +235,7 @@ impl Lookup {
             let age = now - Instant::from_micros(head.received_at);
             let fits = head.key == self.key
                 && (head.is_public || !self.has_credentials)
-                && head.variant == variant(&head.vary, request);
+                && head.variant == self.variant(&head.vary);
             if fits && age <= newest.as_ref().map_or(max_age, |(age, ..)| *age) {
                 newest = Some((age, head.headers, body.to_vec()));
             }

@@ -44,9 +44,9 @@ pub trait Request {
         None
     }
 
-    /// Whether the host can keep its response. A log has none to keep.
-    fn is_cacheable(&self) -> bool {
-        true
+    /// Every line of every header, with its name in lower case. Without them, it has no last good response.
+    fn all_headers(&self) -> Option<Vec<(String, String)>> {
+        None
     }
 
     /// Whether the host knows its user, even if it has taken the credentials out.

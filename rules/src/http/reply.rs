@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use weir_core::internal::{Cause, Quota};
 use weir_core::{Duration, Instant, Reason};
 
+use super::Exchange;
 use super::last_good::Shelf;
 use super::template::{Place, Value};
-use super::{Exchange, Request};
 use crate::Mode;
 use crate::file::{Dialect, FallbackSection};
 
@@ -53,8 +53,8 @@ pub struct Occasion<'a> {
     pub quota: Option<Quota>,
     /// The [identity](weir_core::internal::Plan::limit_at) of the limit that refused it.
     pub limit: Option<u64>,
-    /// The request, the last good responses, and the time by which their ages go.
-    pub last_good: Option<(&'a dyn Request, &'a mut dyn Shelf, Instant)>,
+    /// The last good responses, and the time by which their ages go.
+    pub last_good: Option<(&'a mut dyn Shelf, Instant)>,
 }
 
 impl Occasion<'_> {
@@ -102,10 +102,7 @@ impl Exchange {
             return None;
         }
         let stale = self.lookup.as_ref().zip(occasion.last_good.as_mut());
-        if stale
-            .and_then(|(lookup, (request, shelf, now))| lookup.recall(*shelf, *now, *request, &mut reply))
-            .is_none()
-        {
+        if stale.and_then(|(lookup, (shelf, now))| lookup.recall(*shelf, *now, &mut reply)).is_none() {
             let FallbackSection { status, headers, body, .. } =
                 Some(fallback).filter(|it| it.has_fixed_response())?;
             (reply.status, reply.body) = (status.unwrap_or(200), body.as_bytes().into());

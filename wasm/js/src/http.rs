@@ -16,7 +16,7 @@ use crate::convert::{array, instant};
 extern "C" {
     pub type RequestParts;
 
-    /// A header, or one of `:method`, `:authority`, `:path`, `:ip`, `:key`, `:signed_in` and `:tier`, or a key such as `param:id`.
+    /// A header, or one of `:method`, `:authority`, `:path`, `:ip`, `:key`, `:headers`, `:signed_in` and `:tier`, or a key such as `param:id`.
     #[wasm_bindgen(method)]
     fn part(this: &RequestParts, name: &str) -> Option<String>;
 }
@@ -38,6 +38,10 @@ impl Request for RequestParts {
         self.header(&path.iter().fold("jwt:".into(), |all: String, name| all + "\n" + name))
     }
 
+    fn all_headers(&self) -> Option<Vec<(String, String)>> {
+        self.part(":headers").map(|headers| lines(&headers))
+    }
+
     fn is_signed_in(&self) -> bool {
         self.part(":signed_in").is_some()
     }
@@ -47,6 +51,12 @@ impl RequestParts {
     pub(crate) fn with_tier<'a>(&self, call: Call<'a>) -> Call<'a> {
         self.part(":tier").map_or(call, |tier| call.tier(&tier))
     }
+}
+
+/// Reads headers that have a line each.
+fn lines(headers: &str) -> Vec<(String, String)> {
+    let lines = headers.split('\n').filter_map(|line| line.split_once(':'));
+    lines.map(|(name, value)| (name.into(), value.into())).collect()
 }
 
 const fn is_key_option(part: &KeyPart) -> bool {
@@ -161,23 +171,13 @@ impl Native {
 
     /// Weir's own response to a request that was refused, failed or timed out, unless a failure keeps its own. A fallback is
     /// counted. A body that is not text is in a list, in base64.
-    pub fn reply(
-        &mut self,
-        now: f64,
-        number: usize,
-        has_timed_out: bool,
-        request: &RequestParts,
-    ) -> Option<String> {
+    pub fn reply(&mut self, now: f64, number: usize, has_timed_out: bool) -> Option<String> {
         let slot = self.slots.get(number)?;
         let (cause, exchange) =
             (if has_timed_out { Cause::TimedOut } else { slot.cause }, slot.exchange.as_ref()?);
         let (quota, limit) = (slot.state.quota, self.engine.refusing_limit(&slot.call, cause));
-        let occasion = &mut Occasion {
-            cause,
-            quota,
-            limit,
-            last_good: Some((request, &mut self.last_good, instant(now))),
-        };
+        let occasion =
+            &mut Occasion { cause, quota, limit, last_good: Some((&mut self.last_good, instant(now))) };
         let reply =
             if cause == Cause::Failed { exchange.stand_in(occasion)? } else { exchange.reply(occasion) };
         if reply.is_fallback {
@@ -190,17 +190,8 @@ impl Native {
 
     /// If this response may be kept as the last good one: the most that its body may be, in four bytes, and then what
     /// to [`keep`](Self::keep) it under. `headers` has a line for each.
-    pub fn recording(
-        &mut self,
-        now: f64,
-        number: usize,
-        status: u16,
-        request: &RequestParts,
-        headers: &str,
-    ) -> Option<Vec<u8>> {
-        let lines = headers.split('\n').filter_map(|line| line.split_once(':'));
-        let headers: Vec<_> = lines.map(|(name, value)| (name.into(), value.into())).collect();
-        let recording = self.exchange(number)?.record(instant(now), request, status, &headers)?;
+    pub fn recording(&mut self, now: f64, number: usize, status: u16, headers: &str) -> Option<Vec<u8>> {
+        let recording = self.exchange(number)?.record(instant(now), status, &lines(headers))?;
         Some([&(recording.max_bytes as u32).to_be_bytes(), &recording.head[..]].concat())
     }
 

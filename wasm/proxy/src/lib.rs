@@ -88,18 +88,16 @@ pub trait Proxy: Clone {
     fn header(&self, map: Map, name: &str) -> Option<Vec<u8>>;
     /// Every line of a header, where [`header`](Self::header) gives only the first.
     fn header_lines(&self, map: Map, name: &str) -> Vec<Vec<u8>>;
-    /// Every line of the response's headers, unless one is not UTF-8.
-    fn response_headers(&self) -> Option<Vec<(String, String)>>;
+    /// Every line of every header, unless one is not UTF-8.
+    fn all_headers(&self, map: Map) -> Option<Vec<(String, String)>>;
     /// The part of the response's body that has just come, given its length.
     fn response_body(&self, length: usize) -> Vec<u8>;
     /// Sets a header of the response.
     fn set_header(&self, name: &str, value: &str);
     /// One of the proxy's properties.
     fn property(&self, path: &[&str]) -> Option<Vec<u8>>;
-    /// Gives the access log a value, which it has under `wasm.` and this name.
-    fn set_property(&self, name: &str, value: &str);
-    /// Makes a stream the current one.
-    fn enter(&self, stream: u32);
+    /// Gives a stream's access log a value, which it has under `wasm.` and this name.
+    fn set_property(&self, stream: u32, name: &str, value: &str);
     /// Lets a paused request go on.
     fn resume(&self, stream: u32);
     /// Answers a request.

@@ -6,7 +6,6 @@ use std::net::IpAddr;
 use weir_rules::KeyPart;
 use weir_rules::http::{Request, address};
 
-use crate::last_good::Sent;
 use crate::warnings::Warnings;
 use crate::{Map, Proxy, property};
 
@@ -61,7 +60,12 @@ impl<P: Proxy> Request for Current<'_, P> {
     }
 
     fn whole_header(&self, name: &str) -> Option<Vec<u8>> {
-        Sent(self.proxy).header(name)
+        let lines = self.proxy.header_lines(Map::Request, name);
+        (!lines.is_empty()).then(|| lines.join(&b", "[..]))
+    }
+
+    fn all_headers(&self) -> Option<Vec<(String, String)>> {
+        self.proxy.all_headers(Map::Request)
     }
 
     fn claim(&self, path: &[&str]) -> Option<Vec<u8>> {

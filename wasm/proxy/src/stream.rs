@@ -2,11 +2,10 @@
 
 use weir_core::internal::{Admission, CallState, Cause, Notice, Progress, Waiting};
 use weir_core::{Call, Duration, Guard, Instant, Outcome, Policy, Ticket};
-use weir_rules::http::{Ending, Exchange, Occasion, Recording, Request, Shelf, keep};
+use weir_rules::http::{Ending, Exchange, Occasion, Recording, keep};
 
 use crate::client::ClientState;
 use crate::filter::{Engine, SLOT_EXPIRY};
-use crate::last_good::Sent;
 use crate::shared::Shared;
 use crate::waiters::Waiters;
 use crate::{Map, Proxy, response};
@@ -135,20 +134,15 @@ impl Stream {
 
     fn log_limit(&self, proxy: &impl Proxy, property: &str, limit: Option<u64>) {
         if let Some(label) = limit.and_then(|limit| self.exchange.limit_label(limit)) {
-            proxy.enter(self.id);
-            proxy.set_property(property, label);
+            proxy.set_property(self.id, property, label);
         }
     }
 
     /// Answers the request, unless it has failed and there is no fallback for that. Returns whether it did.
     fn reply<P: Proxy>(&mut self, step: &mut Step<'_, P>, cause: Cause) -> bool {
-        let (limit, request) = (step.engine.refusing_limit(&self.call, cause), Sent(step.proxy));
+        let (quota, limit) = (self.state.quota, step.engine.refusing_limit(&self.call, cause));
         self.log_limit(step.proxy, "weir_limit", limit);
-        let last_good = self.exchange.has_last_good().then(|| {
-            step.proxy.enter(self.id);
-            (&request as &dyn Request, &mut *step.shared as &mut dyn Shelf, step.now)
-        });
-        let occasion = &mut Occasion { cause, quota: self.state.quota, limit, last_good };
+        let occasion = &mut Occasion { cause, quota, limit, last_good: Some((step.shared, step.now)) };
         let reply = if cause == Cause::Failed {
             self.exchange.stand_in(occasion)
         } else {
@@ -228,9 +222,8 @@ impl Stream {
             return false;
         }
         if self.exchange.has_last_good() && matches!(ending, Ending::Answered(_)) {
-            let recording = proxy
-                .response_headers()
-                .and_then(|all| self.exchange.record(step.now, &Sent(proxy), status, &all));
+            let recording =
+                proxy.all_headers(Map::Response).and_then(|all| self.exchange.record(step.now, status, &all));
             self.recording = recording.map(|Recording { head, max_bytes }| Box::new((head, max_bytes)));
             self.keep_response_if(step, is_end);
         }

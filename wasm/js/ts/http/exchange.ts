@@ -3,7 +3,7 @@
 import { readKeys } from "../call.js";
 import { CallSlot, Ending, Next } from "../call-slot.js";
 import { checkNames, checkType } from "../check.js";
-import { type Source, textAt, warnOnce } from "../given.js";
+import { textAt, warnOnce } from "../given.js";
 import { Guard } from "../guard.js";
 import { Rules } from "../rules.js";
 
@@ -39,6 +39,7 @@ export interface Parts {
   /** The parameters that the framework's own router found, where the rules' does not. */
   params: unknown;
   header(name: string): string | null | undefined;
+  headers(): Iterable<[string, unknown]>;
 }
 
 /** @internal The headers that say who may be given a response. */
@@ -80,6 +81,10 @@ export function withEarlier(earlier: unknown, signal: AbortSignal): AbortSignal 
   return earlier instanceof AbortSignal ? AbortSignal.any([earlier, signal]) : signal;
 }
 
+function linesOf(headers: Iterable<[string, unknown]>): string {
+  return Array.from(headers, ([name, value]) => `${name.toLowerCase()}:${[value].flat().join(", ")}`).join("\n");
+}
+
 /** A key such as `key:org` or `param:id`, or a claim, whose path has a line for each name. */
 function keyOf(parts: Parts, keys: Map<string, string | undefined> | undefined, name: string): string | undefined {
   if (name.startsWith("key:")) return keys?.get(name);
@@ -103,7 +108,6 @@ export class Exchange {
   isSending = (): boolean => false;
   readonly #protection: Protection;
   readonly #parts: Parts;
-  readonly #request: Source;
   /** Whether the handler has answered with what might be the last good response. */
   mayKeep = false;
   /** The headers that other middleware set before this ran. They may be about this request alone, and are not kept. */
@@ -130,6 +134,7 @@ export class Exchange {
       const colon = name.indexOf(":");
       if (colon < 0) return parts.header(name);
       if (colon > 0) return keyOf(parts, keys, name);
+      if (name === ":headers") return linesOf(parts.headers());
       if (name === ":signed_in") return parts.claims == null ? undefined : "";
       const field = name.slice(1) as "method" | "authority" | "path" | "ip" | "key";
       if (lacks(field)) lacking = field;
@@ -137,8 +142,7 @@ export class Exchange {
     };
     const { engine } = protection;
     const now = engine.clock.now();
-    this.#request = { part };
-    const answer = engine.native.begin_request(now, (protection as Guard).handle, this.#request);
+    const answer = engine.native.begin_request(now, (protection as Guard).handle, { part });
     this.slot = new CallSlot(engine, now, answer, signal);
     if (lacking) {
       this.slot.end(Ending.Ignored);
@@ -185,11 +189,7 @@ export class Exchange {
     if (!this.mayKeep || !isAdmitted) return [];
     const isOwn = ([name, value]: [string, unknown]): boolean =>
       this.earlier[name] !== value || ALWAYS_READ.includes(name);
-    const lines = [...headers]
-      .filter(isOwn)
-      .map(([name, value]) => `${name.toLowerCase()}:${[value].flat().join(", ")}`)
-      .join("\n");
-    const bytes = engine.native.recording(engine.clock.now(), number, status, this.#request, lines);
+    const bytes = engine.native.recording(engine.clock.now(), number, status, linesOf([...headers].filter(isOwn)));
     return bytes ? [bytes.subarray(4), new DataView(bytes.buffer).getUint32(0)] : [];
   }
 
@@ -219,7 +219,7 @@ export class Exchange {
 
   #reply(hasTimedOut: boolean): Reply | undefined {
     const { engine, number } = this.slot;
-    const json = engine.native.reply(engine.clock.now(), number, hasTimedOut, this.#request);
+    const json = engine.native.reply(engine.clock.now(), number, hasTimedOut);
     const reply = json === undefined ? undefined : JSON.parse(json);
     if (Array.isArray(reply?.[2])) reply[2] = Uint8Array.from(atob(reply[2][0]), (letter) => letter.charCodeAt(0));
     return reply;

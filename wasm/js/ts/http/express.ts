@@ -252,6 +252,7 @@ export function expressMiddleware<Request extends NodeRequest = NodeRequest>(
       claims: claims ? claims(request) : auth?.header && auth.payload ? auth.payload : auth,
       params,
       header,
+      headers: () => Object.entries(request.headers),
     };
     if (Exchange.isAdmitted(request, protection, parts)) return next();
     let usesAddress = false;

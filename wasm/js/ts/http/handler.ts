@@ -163,6 +163,7 @@ function partsOf<Arguments extends unknown[]>(
     claims: claims ? claims(...given) : usualClaims,
     params,
     header: (name: string) => request.headers.get(name),
+    headers: () => request.headers as unknown as [string, string][],
   };
 }
 

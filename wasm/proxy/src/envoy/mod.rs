@@ -1,7 +1,8 @@
 //! The filter in a real proxy, through the proxy-wasm SDK.
 //!
 //! Each callback costs the proxy an entry into the VM, even an empty one. So the build removes the SDK's `proxy_on_done`
-//! and `proxy_on_log`, and a context tidies up when it is dropped, which is in `proxy_on_delete`.
+//! and `proxy_on_log`, and a context tidies up when it is dropped, which is in `proxy_on_delete`. It removes those for gRPC
+//! calls, queues and TCP too, which are only dead weight.
 
 mod headers;
 
@@ -95,20 +96,17 @@ impl Proxy for Envoy {
         headers::lines(map, name, |lines| lines.map(Vec::from).collect())
     }
 
-    fn response_headers(&self) -> Option<Vec<(String, String)>> {
-        headers::all(Map::Response)
+    fn all_headers(&self, map: Map) -> Option<Vec<(String, String)>> {
+        headers::all(map)
     }
 
     fn response_body(&self, length: usize) -> Vec<u8> {
         hostcalls::get_buffer(BufferType::HttpResponseBody, 0, length).ok().flatten().unwrap_or_default()
     }
 
-    fn set_property(&self, name: &str, value: &str) {
-        _ = hostcalls::set_property(vec![name], Some(value.as_bytes()));
-    }
-
-    fn enter(&self, stream: u32) {
-        _ = hostcalls::set_effective_context(stream);
+    fn set_property(&self, stream: u32, name: &str, value: &str) {
+        _ = hostcalls::set_effective_context(stream)
+            .and_then(|()| hostcalls::set_property(vec![name], Some(value.as_bytes())));
     }
 
     fn set_header(&self, name: &str, value: &str) {

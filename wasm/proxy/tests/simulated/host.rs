@@ -182,7 +182,7 @@ impl Proxy for Host {
         self.header(map, name).into_iter().collect()
     }
 
-    fn response_headers(&self) -> Option<Vec<(String, String)>> {
+    fn all_headers(&self, _: Map) -> Option<Vec<(String, String)>> {
         None
     }
 
@@ -190,9 +190,7 @@ impl Proxy for Host {
         Vec::new()
     }
 
-    fn set_property(&self, _: &str, _: &str) {}
-
-    fn enter(&self, _: u32) {}
+    fn set_property(&self, _: u32, _: &str, _: &str) {}
 
     fn set_header(&self, _: &str, _: &str) {}
 
