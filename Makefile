@@ -9,16 +9,17 @@ M4 := thumbv7em-none-eabihf
 NODE_TEST := node --test --test-concurrency=1 --test-timeout=300000 --test-reporter=spec
 TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 WASM := $(TARGET)/wasm32-unknown-unknown
+UNUSED_CALLBACKS := proxy_on_done,proxy_on_log,proxy_on_grpc_*,proxy_on_*stream_*,proxy_on_new_connection,proxy_on_queue_ready,proxy_on_foreign_function
 FUZZ_SECONDS ?= 60
 FUZZ_TARGETS ?= $(basename $(notdir $(wildcard tests/fuzz/src/bin/*.rs)))
 NODE_TOOLS := node_modules/.package-lock.json
 export PATH := $(CURDIR)/node_modules/.bin:$(PATH)
 
-.PHONY: test lint test-api test-host test-package test-cross test-firmware test-js test-proxy test-fleet
+.PHONY: test lint test-api test-host test-package test-cross test-firmware test-js test-proxy test-alike test-fleet
 .PHONY: dist dist-js dist-proxy bench budget fuzz schema api
 .PHONY: run-firmware run-storm run-radio run-node run-worker run-envoy run-fleet
 
-test: lint test-api test-host test-package test-cross test-firmware test-js test-proxy test-fleet
+test: lint test-api test-host test-package test-cross test-firmware test-js test-proxy test-alike test-fleet
 
 $(NODE_TOOLS): package-lock.json
 	npm ci --ignore-scripts
@@ -27,7 +28,7 @@ dist: dist-js dist-proxy
 
 dist-proxy: $(NODE_TOOLS)
 	$(CROSS) tests/setup/wasm.sh weir-proxy proxy
-	mkdir -p dist && wasm-opt --remove-exports=proxy_on_done,proxy_on_log -O2 --strip-debug \
+	mkdir -p dist && wasm-opt '--remove-exports=$(UNUSED_CALLBACKS)' -Os --strip-debug \
 	  $(WASM)/proxy/weir_proxy.wasm -o dist/weir-proxy.wasm
 	@bytes=$$(wc -c <dist/weir-proxy.wasm); echo "weir-proxy.wasm: $$bytes bytes, of 600000 allowed"; [ $$bytes -le 600000 ]
 
@@ -75,6 +76,10 @@ test-js: dist-js
 
 test-proxy: dist-proxy
 	$(TOOLS) envoy -- $(NODE_TEST) tests/proxy/*.test.mjs
+
+test-alike: dist
+	cargo build -q --locked -p weir-cli
+	WEIR=$(TARGET)/debug/weir $(TOOLS) envoy -- $(NODE_TEST) tests/alike/*.test.mjs
 
 test-fleet: dist
 	cargo build -q --locked -p weir-cli -p weir-fleet-simulation

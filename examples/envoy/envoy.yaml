@@ -7,6 +7,7 @@ stats_config:
   stats_tags:
     - { tag_name: resource, regex: '^wasmcustom\.weir_.*?(\.resource\.([^.]+))$' }
     - { tag_name: reason, regex: '^wasmcustom\.weir_.*?(\.reason\.([^.]+))' }
+    - { tag_name: limit, regex: '^wasmcustom\.weir_limit_\w+(\.limit\.([^.]+))' }
     - { tag_name: cause, regex: '^wasmcustom\.weir_.*?(\.cause\.([^.]+))' }
 
 static_resources:
@@ -17,12 +18,29 @@ static_resources:
             - name: envoy.filters.network.http_connection_manager
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
-                stat_prefix: shop
+                stat_prefix: saas
                 use_remote_address: true # Otherwise Envoy believes whatever address a client claims.
                 route_config:
                   virtual_hosts:
-                    - { name: shop, domains: ["*"], routes: [{ match: { prefix: / }, route: { cluster: upstream } }] }
+                    - { name: saas, domains: ["*"], routes: [{ match: { prefix: / }, route: { cluster: upstream } }] }
+                access_log:
+                  - name: envoy.access_loggers.stdout
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+                      log_format:
+                        text_format_source:
+                          inline_string: "%REQ(:METHOD)% %REQ(:PATH)% %RESPONSE_CODE% %RESPONSE_CODE_DETAILS% %FILTER_STATE(wasm.weir_limit:PLAIN)%\n"
                 http_filters:
+                  - name: envoy.filters.http.jwt_authn
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.jwt_authn.v3.JwtAuthentication
+                      providers:
+                        users:
+                          local_jwks: { inline_string: '{"keys": [{"kty": "oct", "alg": "HS256", "k": "b25seS1mb3ItdGhpcy1leGFtcGxlLWFuZC1uby1zZWNyZXQ"}]}' }
+                          payload_in_metadata: payload # Weir's jwt: keys look under this name.
+                      rules:
+                        - match: { prefix: / }
+                          requires: { requires_any: { requirements: [{ provider_name: users }, { allow_missing: {} }] } }
                   - name: envoy.filters.http.wasm
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
@@ -34,20 +52,7 @@ static_resources:
                           code: { local: { filename: dist/weir-proxy.wasm } }
                         configuration:
                           "@type": type.googleapis.com/google.protobuf.StringValue
-                          value: |
-                            {"resources": {
-                              "hello": {"match": {}, "limits": [{"rate": "5/min", "key": "ip"}]},
-                              "paced": {
-                                "match": {"path": "/paced"},
-                                "limits": [{"algorithm": "leaky_bucket", "rate": "2/s", "queue": 10}]
-                              },
-                              "flaky": {
-                                "match": {"path_prefix": "/flaky"},
-                                "breaker": {"consecutive_failures": 3, "open_for": "3s"},
-                                "fallback": {"headers": {"content-type": "application/json"}, "body": "[]\n"}
-                              },
-                              "slow": {"match": {"path": "/slow"}, "bulkhead": {"max_concurrent": 2}, "timeout": "1s"}
-                            }}
+                          value: "{}" # run.mts puts examples/saas/rules.yaml here, as JSON.
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router

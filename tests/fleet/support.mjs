@@ -157,8 +157,8 @@ export async function proxy(context, file, url, { workers = 2, connections = 16,
   const envoy = await startEnvoy(context, configured(file), { upstream, weir: url }, workers, ["--drain-time-s", "1"]);
   const agent = new Agent({ keepAlive: true, maxSockets: connections });
   context.after(() => agent.destroy());
-  const call = async ({ resource = "api", key, cost, work, signal } = {}) => {
-    const given = { "x-user": key, "x-cost": cost, "x-work": work && works.push(work) - 1 };
+  const call = async ({ resource = "api", key, tier, cost, work, signal } = {}) => {
+    const given = { "x-user": key, "x-plan": tier, "x-cost": cost, "x-work": work && works.push(work) - 1 };
     const headers = Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined));
     const answer = await envoy.ask(`/${work ? "work" : "direct"}/${resource}`, { agent, headers, signal });
     return answer.headers["x-weir-reason"] ?? (answer.status < 500 ? "admitted" : answer.body);

@@ -35,7 +35,7 @@ test("its types hold under tsc --strict, in both module systems", async () => {
 });
 
 test("the manual's examples run", async () => {
-  for (const page of ["README.md", "docs/javascript.md", "docs/adaptive.md"]) {
+  for (const page of ["README.md", "docs/javascript.md", "docs/adaptive.md", "docs/recipes.md"]) {
     const examples = [...readFileSync(page, "utf8").matchAll(/```js\n(.*?)```/gs)];
     assert.ok(examples.length > 0);
     for (const [, source] of examples) await runModule(source);
@@ -95,15 +95,4 @@ test("the example Worker's quota holds across isolates and a restart", async (co
     await program.stop();
   }
   assert.deepEqual(statuses, [200, 200, 200, 200, 200, 429, 429, 429]);
-});
-
-test("the Express example estimates while its upstream is down, limits, and recovers", async (context) => {
-  const program = start(context, "tsx", ["examples/node/server.ts"], { env: { ...process.env, PORT: "0" } });
-  const [url] = await program.printed(/http:\/\/127\.0\.0\.1:\d+/);
-  const responses = await Promise.all(Array.from({ length: 40 }, () => fetch(`${url}/prices`)));
-  assert.deepEqual(new Set(responses.map(({ status }) => status)), new Set([200, 429]));
-  assert.deepEqual(await responses.find(({ ok }) => ok).json(), { tea: 240, estimated: true });
-  await program.printed(/state: 'open'/);
-  await eventually(async () => (await (await fetch(`${url}/prices`)).text()) === '{"tea":250}');
-  assert.match(await (await fetch(`${url}/metrics`)).text(), /weir_breaker_state\{resource="upstream"\} 0/);
 });

@@ -9,7 +9,7 @@ import http2 from "node:http2";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { load as fromYaml } from "js-yaml";
-import { eventually, serve, start } from "../js/support.mjs";
+import { eventually, serve } from "../js/support.mjs";
 import { listener, startEnvoy, typed, wasm } from "./envoy.mjs";
 
 /** Each resource matches the paths that begin with its name. */
@@ -365,19 +365,4 @@ test("the manual's configurations run", async (context) => {
   );
   assert.match(answers[0].headers.ratelimit, /"all";r=4/);
   await eventually(async () => (await envoy.stat("wasmcustom.weir_admitted_total.resource.api")) === 6);
-});
-
-test("the example does what it says, and its metrics have labels", async (context) => {
-  const port = 20_000 + 4 * (process.pid % 2500);
-  const program = start(context, "tsx", ["examples/envoy/run.mts"], { env: { ...process.env, PORT: port } });
-  await program.printed(/Envoy is ready/);
-  const reasons = [];
-  for (const path of [...Array(6).fill("hello"), ...Array(4).fill("flaky"), "slow"]) {
-    reasons.push((await fetch(`http://127.0.0.1:${port}/${path}`)).headers.get("x-weir-reason"));
-  }
-  assert.deepEqual(reasons.slice(4), [null, "rate_limited", "failed", "failed", "failed", "breaker_open", "timed_out"]);
-  await eventually(async () => {
-    const metrics = await (await fetch(`http://127.0.0.1:${port + 2}/stats/prometheus`)).text();
-    return /weir_refused_total\{(?=.*resource="hello")(?=.*reason="rate_limited").*\} 1/.test(metrics);
-  });
 });

@@ -49,6 +49,10 @@ impl Default for Response {
     }
 }
 
+fn in_lower_case(headers: &BTreeMap<String, String>) -> Vec<(String, String)> {
+    headers.iter().map(|(name, value)| (name.to_lowercase(), value.clone())).collect()
+}
+
 impl Request for Scripted {
     fn header(&self, name: &str) -> Option<Vec<u8>> {
         let named = |name| self.headers.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
@@ -79,6 +83,10 @@ impl Request for Scripted {
         }
     }
 
+    fn all_headers(&self) -> Option<Vec<(String, String)>> {
+        Some(in_lower_case(&self.headers))
+    }
+
     fn is_signed_in(&self) -> bool {
         self.claims.is_some()
     }
@@ -94,15 +102,13 @@ impl Scripted {
     ) -> Response {
         let Response { status, headers, body } = &self.response;
         let Some((cause, limit)) = cause else {
-            let headers: Vec<_> =
-                headers.iter().map(|(name, value)| (name.to_lowercase(), value.clone())).collect();
-            let recording = exchange.record(now, self, *status, &headers);
+            let recording = exchange.record(now, *status, &in_lower_case(headers));
             if let Some(recording) = recording.filter(|recording| body.len() <= recording.max_bytes) {
                 keep(shelf, [&recording.head, body.as_bytes()].concat());
             }
             return self.response.clone();
         };
-        let occasion = &mut Occasion { cause, quota: None, limit, last_good: Some((self, shelf, now)) };
+        let occasion = &mut Occasion { cause, quota: None, limit, last_good: Some((shelf, now)) };
         let reply =
             if cause == Cause::Failed { exchange.stand_in(occasion) } else { Some(exchange.reply(occasion)) };
         reply.map_or_else(

@@ -79,10 +79,6 @@ impl Request for Asked<'_> {
         address.map(Vec::from).or_else(|| self.lacks("the client's address".into()))
     }
 
-    fn is_cacheable(&self) -> bool {
-        false
-    }
-
     fn claim(&self, _: &[&str]) -> Option<Vec<u8>> {
         self.lacks("a token's claims".into())
     }
