@@ -8,7 +8,7 @@ import { rules, service, tour } from "../saas/service.mjs";
 
 // Envoy listens here, the upstream on the next port, and Envoy's admin interface on the one after.
 const port = Number(process.env.PORT ?? 10_000);
-const [url, admin] = [port, port + 2].map((port) => `http://127.0.0.1:${port}`);
+const [url, admin] = [`http://127.0.0.1:${port}`, `http://127.0.0.1:${port + 2}`];
 
 express()
   .use(service)

@@ -23,6 +23,18 @@ export async function use(): Promise<unknown[]> {
   // @ts-expect-error A limiter needs a rate.
   tokenBucket({ burst: 1 });
 
+  const plans = guard({
+    limits: [{ rate: "9/d", key: "key:org", tiers: { pro: { rate: "99/d" }, own: "unlimited" } }],
+    breaker: { key: "key" },
+    match: [{ path: "/users/{id}", headers: { "x-canary": "1" } }],
+  });
+  await plans.run(() => 1, { keys: { org: "acme" }, tier: "pro" }).catch((error: RefusedError) => error.limit);
+  loadRules({ global: { limits: ["shared"] }, http: { responses: { rate_limited: { body: "{reason}" } } } });
+  // @ts-expect-error A fallback answers causes that exist.
+  loadRules({ resources: { api: { fallback: { on: ["failure"], last_good: { max_age: "1min" } } } } });
+  // @ts-expect-error So does a response.
+  loadRules({ http: { responses: { rate_limit: {} } } });
+
   const rules = loadRules({ resources: { api: { limits: [{ algorithm: "sliding_log", rate: "5/min" }] } } });
   monitor(rules);
   for (const redis of [new Redis(), createClient()]) loadRules({}, { fleet: fleet({ redis }) });

@@ -1,6 +1,7 @@
 // State for each tenant that four workers share, and what the access log says of a limit.
 
 import assert from "node:assert/strict";
+import { setMaxListeners } from "node:events";
 import { test } from "node:test";
 import { deferred, eventually, serve } from "../js/support.mjs";
 import { listener, load, startEnvoy, typed, wasm } from "./envoy.mjs";
@@ -35,6 +36,7 @@ test("each tenant's queue holds across workers, and a client that leaves gives u
     upstream,
   });
   const [leaving, statuses] = [new AbortController(), []];
+  setMaxListeners(400, leaving.signal);
   const ask = (tenant, more) => envoy.ask("/", as(tenant, more)).then(({ status }) => statuses.push(status));
   const tenants = Array.from({ length: 100 }, (_, tenant) => tenant);
   const first = tenants.map((tenant) => ask(tenant));

@@ -100,7 +100,12 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
         if let (Notice::Pause(pause), Some(step), now) = (notice, cx.step::<BreakerStep>(), cx.now) {
             match cx.step::<KeyedBreakerStep>() {
                 Some(keyed) => keyed.pause(cx, call, pause.min(step.retry.longest_pause())),
-                None => _ = step.edit(cx, |cell| Edit::write(cell.retry.pause(cell.retry_rule, now, pause))),
+                None => {
+                    _ = step.edit(cx, |cell| {
+                        cell.retry.pause(cell.retry_rule, now, pause);
+                        Edit::write(())
+                    });
+                }
             }
         }
         if let Some(counts) = &mut cx.counts {

@@ -10,16 +10,19 @@ use crate::filter::Engine;
 use crate::open_keys::OpenKeys;
 use crate::{Metric, Proxy};
 
+/// A metric's number, once it has one, and how much it has been given.
+type Counter = (Option<u32>, u64);
+
 struct Published {
     /// The end of each metric's name. Envoy's `stats_tags` can make labels of such parts.
     suffix: String,
-    /// In the order of [`counts`]: the metric's number, once it has one, and how much it has been given.
-    metrics: Vec<(Option<u32>, u64)>,
+    /// In the order of [`counts`].
+    metrics: Vec<Counter>,
     breaker: Option<u32>,
     concurrency_limit: Option<u32>,
     open_keys: Option<u32>,
     /// For each limit that has refused a call, or would have: its name, and those two metrics.
-    limits: Vec<(String, [(Option<u32>, u64); 2])>,
+    limits: Vec<(String, [Counter; 2])>,
     is_behind: bool,
 }
 

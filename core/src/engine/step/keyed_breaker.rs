@@ -91,7 +91,10 @@ impl KeyedBreakerStep {
         call: &Call<'_>,
         time: Duration,
     ) {
-        _ = self.edit(cx, self.tag(cx, call), &|breaker| Edit::write(breaker.pause(time)));
+        _ = self.edit(cx, self.tag(cx, call), &|breaker| {
+            breaker.pause(time);
+            Edit::write(())
+        });
     }
 
     pub(in crate::engine) fn state<L: Lists>(
@@ -108,7 +111,8 @@ impl KeyedBreakerStep {
             (update, receipt.pass, cx.step::<Self>())
         {
             _ = step.edit(cx, receipt.tag, &|breaker| {
-                Edit::write(breaker.circuit.record::<AnyWindow>(pass, outcome, latency))
+                breaker.circuit.record::<AnyWindow>(pass, outcome, latency);
+                Edit::write(())
             });
         }
     }
