@@ -207,15 +207,23 @@ impl Table<'_> {
 
     #[inline(always)]
     pub fn meter(&mut self, index: usize) -> Option<Meter<'_>> {
-        let (mut rule, mut ring) = (self.rule, &mut [][..]);
-        if !self.rings.is_empty() {
-            let words = self.ring_of(index);
-            ring = self.rings.get_mut(words)?;
-            if rule.has_tiers() {
-                let (own, rest) = ring.split_first_chunk_mut::<OWN_RULE_WORDS>()?;
-                let own = &bytemuck::must_cast_ref::<_, OwnRule>(own).rule;
-                (rule, ring) = (if own.is_set() { own } else { rule }, rest);
-            }
+        if self.rings.is_empty() {
+            return Some(Meter {
+                rule: self.rule,
+                head: &mut self.slots.get_mut(index)?.head,
+                ring: &mut [],
+            });
+        }
+        self.meter_with_ring(index)
+    }
+
+    fn meter_with_ring(&mut self, index: usize) -> Option<Meter<'_>> {
+        let words = self.ring_of(index);
+        let (mut rule, mut ring) = (self.rule, self.rings.get_mut(words)?);
+        if rule.has_tiers() {
+            let (own, rest) = ring.split_first_chunk_mut::<OWN_RULE_WORDS>()?;
+            let own = &bytemuck::must_cast_ref::<_, OwnRule>(own).rule;
+            (rule, ring) = (if own.is_set() { own } else { rule }, rest);
         }
         Some(Meter { rule, head: &mut self.slots.get_mut(index)?.head, ring })
     }

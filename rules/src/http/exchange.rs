@@ -12,7 +12,7 @@ use super::{Client, Ending, Endpoint, Headers, Request, address, count};
 use crate::file::{Dialect, ResourceSection};
 use crate::{KeyPart, Mode, RuleFile};
 
-/// A call's keys: the identity of each one's name, with what [`KeySource::join`](crate::KeySource::join) gave.
+/// A call's keys: the identity of each one's name, with the key and whether it lacks a part.
 #[derive(Clone, Debug, Default)]
 pub struct Keys(Vec<(u64, (Vec<u8>, bool))>);
 
