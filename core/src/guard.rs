@@ -11,7 +11,7 @@ use crate::{Call, Duration, Instant, Outcome, Policy, Refusal, Update};
 pub struct Ticket<C> {
     pub(crate) claim: C,
     pub(crate) start: Instant,
-    wait: Duration,
+    pub(crate) wait: Duration,
     recorded: bool,
     released: bool,
     settled: bool,

@@ -5,7 +5,7 @@ use core::task::Poll;
 use crate::run::fault::Cause;
 use crate::wait::Line;
 use crate::wait::forecast::{Forecast, Waiters};
-use crate::{Call, ConfigError, Duration, Event, Instant, Refusal, Tuning, Verdict};
+use crate::{Call, ConfigError, Duration, Event, Guard, Instant, Refusal, Ticket, Tuning, Verdict};
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -174,7 +174,19 @@ pub trait Policy {
         Ok((self.commit(now, call, wait)?, wait))
     }
 
-    /// The same, for a caller that can wait. It is pending while the host fetches a lease from a fleet's store.
+    /// [`Guard::admit`], with its answer written in place. Override it where a claim is too large to pass around.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn admit_into(
+        &mut self,
+        now: Instant,
+        call: &Call<'_>,
+        answer: &mut Result<Ticket<Self::Claim>, Refusal>,
+    ) {
+        *answer = self.admit(now, call);
+    }
+
+    /// Checks and commits, for a caller that can wait. It is pending while the host fetches a lease from a fleet's store.
     #[doc(hidden)]
     #[inline(always)]
     fn poll_admit(

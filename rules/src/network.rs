@@ -63,6 +63,10 @@ pub(crate) fn sort(networks: &mut [(Network, u64)]) {
 /// A table in which an address finds the value of the narrowest network that it is in.
 pub(crate) fn table(mut networks: Vec<(Network, u64)>) -> Networks<Heap> {
     sort(&mut networks);
+    table_of_sorted(networks)
+}
+
+pub(crate) fn table_of_sorted(networks: Vec<(Network, u64)>) -> Networks<Heap> {
     let mut table = Networks::new(crate::http::address);
     for (network, value) in networks {
         table.push(network.first..=network.last(), value).expect("out of memory");

@@ -25,7 +25,7 @@ macro_rules! apply {
 }
 
 /// What a limit, one of its overrides or one of its tiers allows.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Terms {
     pub rate: LimitRate,
     pub burst: Option<u32>,

@@ -44,6 +44,14 @@ async function measure(count) {
     Promise.all(Array.from({ length: 5 * count }, () => queued.run(async () => 1))),
   );
 
+  const networks = Array.from({ length: 10 * count }, (_, index) => {
+    const scattered = (index * 7919) % 2 ** 24;
+    return `${scattered >> 16}.${(scattered >> 8) & 255}.${scattered & 255}.0/24`;
+  });
+  const overrides = Object.fromEntries(networks.map((network, index) => [network, { rate: `${1 + (index % 3)}/s` }]));
+  await timed("load 10 denied networks for each", () => guard({ access: { key: "ip", deny: networks } }));
+  await timed("load 10 overrides for each", () => guard({ limits: [{ rate: "1/s", key: "ip", overrides }] }));
+
   const envoy = await startEnvoy(context, listener([wasm(file)]), { upstream: "http://127.0.0.1:1" }, 1);
   await envoy.ask("/direct");
   const about = (part) => readFileSync(`/proc/${envoy.program.pid}/${part}`, "utf8");

@@ -2,9 +2,22 @@ import express, { type Request } from "express";
 import { type Context, Hono } from "hono";
 import { Redis } from "ioredis";
 import { createClient } from "redis";
-import { expressMiddleware, guard, guardedFetch, honoMiddleware, loadRules, RefusedError, tokenBucket } from "weir-js";
+import {
+  expressMiddleware,
+  guard,
+  guardedFetch,
+  honoMiddleware,
+  loadRules,
+  RefusedError,
+  type RuleFile,
+  tokenBucket,
+} from "weir-js";
 import { fleet } from "weir-js/fleet";
 import { monitor } from "weir-js/node";
+
+export function read({ resources, limits }: RuleFile): (string | null | undefined)[] {
+  return [resources?.api?.match?.path, limits?.quota?.overrides?.partner?.rate];
+}
 
 export async function use(): Promise<unknown[]> {
   const plain: number = await guard({ timeout: "2s" }).run(async ({ signal }) => Number(signal.aborted));

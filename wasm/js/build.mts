@@ -41,10 +41,13 @@ run(
 );
 
 const schema = JSON.parse(readFileSync("../../docs/rules.schema.json", "utf8"));
-writeFileSync(
-  "build/rule-file.ts",
-  await compile({ ...schema, title: "RuleFile" }, "RuleFile", { ignoreMinAndMaxItems: true }),
+const types = await compile({ ...schema, title: "RuleFile" }, "RuleFile", { ignoreMinAndMaxItems: true });
+// Programs read `match.path` and an override's `rate`, so the other forms that those take must have the fields too.
+const readable = types.replace(
+  /= (\w+Section) \| (\1\[\]|"unlimited");/g,
+  "= $1 | ($2 & { [Field in keyof $1]?: undefined });",
 );
+writeFileSync("build/rule-file.ts", readable);
 execFileSync("tsc", ["-p", "."], { stdio: "inherit" });
 
 const bundle = (entry: string, file: string, options: BuildOptions) =>

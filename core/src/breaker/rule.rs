@@ -167,6 +167,7 @@ impl BreakerRule {
     }
 
     /// How many words each breaker of such a table takes.
+    #[inline(never)]
     pub(crate) const fn slot_words(table: &LimitRule) -> usize {
         let history =
             (table.size as usize).wrapping_mul(if table.period == 0 { 1 } else { size_of::<Tally>() });

@@ -13,7 +13,7 @@ use crate::policy::{Notice, Terms};
 use crate::run::retry::RetryRequest;
 use crate::wait::Line;
 use crate::wait::forecast::{Forecast, Waiters};
-use crate::{Call, Duration, Event, Instant, Policy, Refusal, ResourceId, Update, Verdict};
+use crate::{Call, Duration, Event, Instant, Policy, Refusal, ResourceId, Ticket, Update, Verdict};
 
 impl Answer {
     /// The verdict, if there is one yet.
@@ -69,6 +69,17 @@ impl<L: Lists, S: Store> Policy for Engine<L, S> {
         let mut claim = Claim::default();
         let wait = self.evaluate(now, call, Some(Duration::ZERO), &mut claim).answer.verdict()?;
         Ok((claim, wait))
+    }
+
+    #[inline(always)]
+    fn admit_into(&mut self, now: Instant, call: &Call<'_>, answer: &mut Result<Ticket<Claim>, Refusal>) {
+        let now = now.max(self.latest);
+        *answer = Ok(Ticket::new(Claim::default(), now, Duration::ZERO));
+        let Ok(ticket) = answer else { return };
+        match self.evaluate(now, call, Some(Duration::ZERO), &mut ticket.claim).answer.verdict() {
+            Ok(wait) => (ticket.start, ticket.wait) = (now + wait, wait),
+            Err(refusal) => *answer = Err(refusal),
+        }
     }
 
     fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Claim) -> Result<(), Refusal> {

@@ -217,6 +217,8 @@ impl Table<'_> {
         self.meter_with_ring(index)
     }
 
+    // Firmware and wasm count bytes, and keep one copy.
+    #[cfg_attr(any(unix, windows), inline(always))]
     fn meter_with_ring(&mut self, index: usize) -> Option<Meter<'_>> {
         let words = self.ring_of(index);
         let (mut rule, mut ring) = (self.rule, self.rings.get_mut(words)?);

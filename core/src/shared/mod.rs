@@ -210,7 +210,7 @@ impl<P: Policy, L: Lock<Value = P>, C: Clock, O: Listener> Locked<L, C, O> {
             |policy| policy.needs_time(None),
             #[inline(always)]
             |guard, now| {
-                decision = guard.admit_now(now.unwrap_or_default(), &call);
+                guard.admit_now_into(now.unwrap_or_default(), &call, &mut decision);
                 if let (Ok(ticket), None) = (&mut decision, now) {
                     // Should new settings ask for its latency after all, that comes out as zero.
                     ticket.start = Instant::MAX;

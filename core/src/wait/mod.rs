@@ -20,7 +20,7 @@ use self::admission::{Admission, Progress};
 use self::list::WaitList;
 use crate::keyed::table::Tag;
 use crate::policy::{Terms, forward};
-use crate::{Call, Duration, Guard, Instant, Policy, Refusal, Ticket, Update};
+use crate::{Call, Duration, Instant, Policy, Refusal, Ticket, Update};
 
 /// Names the calls that wait for one thing: a limit, one key's share of it, a bulkhead, or the end of a refusal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -83,13 +83,27 @@ impl<'a, P: Policy, W: WaitList + ?Sized> Waiting<'a, P, W> {
     /// Admits a call that will not wait, unless what it needs is due to calls that do.
     #[inline(always)]
     pub fn admit_now(&mut self, now: Instant, call: &Call<'_>) -> Result<Ticket<P::Claim>, Refusal> {
+        let mut answer = Err(Refusal::CONTENDED);
+        self.admit_now_into(now, call, &mut answer);
+        answer
+    }
+
+    #[inline(always)]
+    pub(crate) fn admit_now_into(
+        &mut self,
+        now: Instant,
+        call: &Call<'_>,
+        answer: &mut Result<Ticket<P::Claim>, Refusal>,
+    ) {
         let call = call.max_wait(Duration::ZERO);
         if self.list.is_empty() {
-            return self.inner.admit(now, &call);
+            return self.inner.admit_into(now, &call, answer);
         }
         // Unpacked and packed again, or the compiler passes the usual case through memory as well.
-        let ticket = self.admit_behind_waiters(now, call)?;
-        Ok(ticket)
+        *answer = match self.admit_behind_waiters(now, call) {
+            Ok(ticket) => Ok(ticket),
+            Err(refusal) => Err(refusal),
+        };
     }
 
     #[cold]

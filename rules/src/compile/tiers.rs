@@ -46,15 +46,20 @@ impl Compiler<'_> {
             let terms = section.terms(At(&path), Some(rate))?;
             all.push((Tier::identify(limit, name.as_bytes()), path, terms));
         }
-        let mut by_network = Vec::new();
+        let (mut by_network, mut known) = (Vec::new(), Vec::<(Terms, u64)>::new());
         for (network, listed, rate) in networks {
-            let path = format!("{}.overrides.{listed}", at.0);
-            let terms = section.terms(At(&path), Some(rate))?;
-            // Networks with the same settings are one tier.
-            let settings = format!("\0{} {} {}", terms.rate, terms.burst.unwrap_or(0), terms.allows as u8);
-            let id = Tier::identify(limit, settings.as_bytes());
+            let terms = section.terms(at, Some(rate))?;
+            // Networks with the same settings are one tier. A long list has few, which are found again here.
+            let id = known.iter().take(16).find(|(seen, _)| *seen == terms).map(|(_, id)| *id);
+            let id = id.unwrap_or_else(|| {
+                let settings =
+                    format!("\0{} {} {}", terms.rate, terms.burst.unwrap_or(0), terms.allows as u8);
+                let id = Tier::identify(limit, settings.as_bytes());
+                all.push((id, format!("{}.overrides.{listed}", at.0), terms));
+                known.push((terms, id));
+                id
+            });
             by_network.push((*network, id));
-            all.push((id, path, terms));
         }
         network::sort(&mut by_network);
         let are_distinct = by_network.windows(2).all(|pair| pair[0].0 != pair[1].0);
@@ -83,7 +88,10 @@ impl Compiler<'_> {
         }
         let (own_rule, strictest) = (rule(at, own)?, rule(at, strictest.unwrap_or(own))?);
         let source = section.tier.clone().map(|part| self.key_name(at, &part.into())).transpose()?;
-        Ok(Some((own_rule, Tiers { list, source, networks: network::table(by_network), strictest })))
+        Ok(Some((
+            own_rule,
+            Tiers { list, source, networks: network::table_of_sorted(by_network), strictest },
+        )))
     }
 }
 

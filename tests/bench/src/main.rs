@@ -5,6 +5,7 @@ mod breakers;
 mod buckets;
 mod engine;
 mod keys;
+mod matching;
 mod race;
 
 fn main() {
@@ -15,5 +16,6 @@ fn main() {
         breakers::run(path);
         engine::run(path);
     }
+    matching::run();
     keys::report_size();
 }

@@ -45,7 +45,7 @@ pub struct CallSlot {
     /// Reused by the slot's next call, to avoid an allocation.
     key: Vec<u8>,
     has_key: bool,
-    keys: Keys,
+    keys: Option<Keys>,
     /// The end of the wait, or the call's deadline.
     pub until: Instant,
     pub cause: Cause,
@@ -78,7 +78,8 @@ impl CallSlots {
 
     fn release(&mut self, number: usize) {
         if let Some(slot) = self.all.get_mut(number) {
-            (slot.exchange, slot.keys) = Default::default();
+            slot.exchange = None;
+            slot.keys = None;
             self.free.push(number);
         }
         if self.all.len() > MAX_IDLE_SLOTS && self.free.len() == self.all.len() {
@@ -101,8 +102,8 @@ impl Native {
         if let Some(exchange) = &slot.exchange {
             keys = exchange.keys();
             call = exchange.call(call, &keys);
-        } else if !slot.keys.is_empty() {
-            keys = slot.keys.named();
+        } else if let Some(given) = &slot.keys {
+            keys = given.named();
             call = call.keys(&keys);
         }
         let mut engine = self.engine.for_call(&mut slot.state);
@@ -135,7 +136,7 @@ impl Native {
             call,
             key: Vec::new(),
             has_key: false,
-            keys: Keys::default(),
+            keys: None,
             until: Instant::MAX,
             cause: Cause::Failed,
             exchange: None,
@@ -182,7 +183,8 @@ impl Native {
                 self.slots.release(number);
                 return NO_ROOM;
             }
-            (self.slots.all[number].call, self.slots.all[number].keys) = (given.with_tier(call), keys);
+            (self.slots.all[number].call, self.slots.all[number].keys) =
+                (given.with_tier(call), Some(keys).filter(|keys| !keys.is_empty()));
         }
         self.step(now, number)
     }

@@ -6,7 +6,7 @@ import { checkCount } from "./check.js";
 import { startTimer, unref } from "./clock.js";
 import type { Engine } from "./engine.js";
 import { RefusedError, TimeoutError } from "./errors.js";
-import { withGiven } from "./given.js";
+import { Given } from "./given.js";
 import { reasonAt, writeKey } from "./native.js";
 
 /** As in `src/call_slot.rs`. */
@@ -72,9 +72,10 @@ export class CallSlot {
   static begin(engine: Engine, handle: number, call: Call, now = engine.clock.now()): CallSlot {
     const { cost, priority, signal, maxWait, waitsOutRefusals } = call;
     if (signal?.aborted) throw signal.reason;
-    const answer = withGiven(call, (given) =>
-      engine.native.begin(now, handle, writeKey(call.key), cost, priority, maxWait, waitsOutRefusals, given),
-    );
+    const given = call.keys === undefined && call.tier === undefined ? undefined : new Given(call);
+    const key = writeKey(call.key);
+    const answer = engine.native.begin(now, handle, key, cost, priority, maxWait, waitsOutRefusals, given);
+    given?.warnOfUnused();
     return new CallSlot(engine, now, answer, signal);
   }
 

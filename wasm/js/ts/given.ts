@@ -2,11 +2,6 @@
 
 import type { Call } from "./call.js";
 
-/** @internal Wasm calls `part`, so it must not throw. */
-export interface Source {
-  part(name: string): string | null | undefined;
-}
-
 const MAX_WARNINGS = 100;
 const warned = new Set<string>();
 
@@ -24,15 +19,26 @@ export function textAt(object: unknown, path: string[]): string | undefined {
   return ["string", "number", "bigint", "boolean"].includes(typeof value) ? `${value}` : undefined;
 }
 
-/** @internal Gives `use` the call's tier and keys, if it has any. Warns of a key that the rules never asked for. */
-export function withGiven<T>({ key, keys, tier }: Call, use: (given?: Source) => T): T {
-  if (keys === undefined && tier === undefined) return use();
-  const unused = new Set(keys?.keys());
-  const part = (name: string): string | undefined => {
-    unused.delete(name);
+/** @internal A call's tier and keys. */
+export class Given {
+  readonly #call: Call;
+  readonly #unused: Set<string>;
+
+  constructor(call: Call) {
+    this.#call = call;
+    this.#unused = new Set(call.keys?.keys());
+  }
+
+  /** Wasm calls this, so it must not throw. */
+  part(name: string): string | undefined {
+    const { key, keys, tier } = this.#call;
+    this.#unused.delete(name);
     return name === ":tier" ? tier : name === "key" ? key : keys?.get(name);
-  };
-  const result = use({ part });
-  for (const name of unused) warnOnce(`keys: nothing that this call faces has \`key: "${name}"\`, so that is ignored`);
-  return result;
+  }
+
+  warnOfUnused(): void {
+    for (const name of this.#unused) {
+      warnOnce(`keys: nothing that this call faces has \`key: "${name}"\`, so that is ignored`);
+    }
+  }
 }
