@@ -50,7 +50,7 @@ impl Compiler<'_> {
         for (network, listed, rate) in networks {
             let terms = section.terms(at, Some(rate))?;
             // Networks with the same settings are one tier. A long list has few, which are found again here.
-            let id = known.iter().take(16).find(|(seen, _)| *seen == terms).map(|(_, id)| *id);
+            let id = known.iter().take(64).find(|(seen, _)| *seen == terms).map(|(_, id)| *id);
             let id = id.unwrap_or_else(|| {
                 let settings =
                     format!("\0{} {} {}", terms.rate, terms.burst.unwrap_or(0), terms.allows as u8);

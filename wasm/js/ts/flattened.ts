@@ -43,9 +43,12 @@ export function flatten(rules: unknown, areNumbered = false): Flattened {
     } else if (!isPlain(value)) {
       items.push(Kind.Other);
     } else {
-      const entries = Object.entries(value).filter(([, part]) => part !== undefined);
-      items.push(Kind.Mapping, entries.length);
-      for (const [spelt, part] of entries) {
+      const lengthAt = items.push(Kind.Mapping, 0) - 1;
+      // `Object.entries` takes several times as long on a large object.
+      for (const spelt of Object.keys(value)) {
+        const part = (value as Record<string, unknown>)[spelt];
+        if (part === undefined) continue;
+        (items[lengthAt] as number)++;
         const name = areNumbered ? spelt.slice(spelt.indexOf(":") + 1) : spelt;
         write(name, path, depth);
         write(part, path ? `${path}.${name}` : name, depth + 1);
