@@ -107,5 +107,7 @@ fn refuse_blanks(text: &str) -> Result<()> {
 }
 
 fn describe(error: &serde_saphyr::Error) -> String {
-    error.render_with_formatter(&UserMessageFormatter)
+    let message = error.render_with_formatter(&UserMessageFormatter);
+    let may_be_template = message.contains("expected ',' or '}'");
+    message + if may_be_template { "; text with braces, such as \"/users/{id}\", needs quotes" } else { "" }
 }

@@ -176,3 +176,18 @@ fn decisions_come_out_while_the_trace_is_still_going_in() {
     drop(replay.stdin.take());
     assert_eq!((decisions.count(), replay.wait().unwrap().success()), (500, true));
 }
+
+#[test]
+fn scripted_requests_need_their_format_and_may_have_a_status_with_a_point() {
+    let line = r#"{"at_us": 0, "path": "/a/1", "response": {"status": 404.0}}"#;
+    let folder = |path| {
+        Folder::new()
+            .with("rules.yaml", format!("resources: {{ a: {{ match: {{ path: {path} }} }}, b: {{}} }}"))
+            .with("trace", line)
+    };
+    let replay =
+        |path, format| folder(path).run(&["replay", "--json", "--format", format, "rules.yaml", "trace"]);
+    assert!(replay("'/a/{id}'", "http").stdout.contains(r#""status":404}"#));
+    assert!(replay("'/a/{id}'", "jsonl").stderr.contains("--format http"));
+    assert!(replay("/a/{id}", "http").stderr.contains("needs quotes"));
+}

@@ -9,6 +9,7 @@ use crate::error::{At, Problem};
 use crate::file::{DEFAULT_WINDOW, Document, LimitMode, LimitSection, MatchSection, ResourceSection};
 use crate::http::pattern::param_name;
 use crate::key::{KeyPart, KeySource};
+use crate::network::Network;
 use crate::values::{LimitUse, Matches};
 
 /// A part of the rule file that not every host can honour.
@@ -175,6 +176,19 @@ impl Document {
                 );
             }
         }
+        let global = self.global.iter().map(|global| ("global".into(), &global.access));
+        for (owner, access) in
+            global.chain(self.resources.iter().map(|(name, it)| (format!("resources.{name}"), &it.access)))
+        {
+            let Some(access) = access.as_ref().filter(|it| it.key.parts() != [KeyPart::Ip]) else { continue };
+            let is_network = |listed: &String| listed.contains('/') && Network::read(listed).is_ok();
+            if access.allow.iter().chain(&access.deny).flatten().any(is_network) {
+                warnings.push(Problem::new(
+                    &format!("{owner}.access.key"),
+                    "a network is only text, unless the key is ip",
+                ));
+            }
+        }
         let used_names: BTreeSet<_> = (self.limit_lists().flat_map(|(_, list)| list))
             .filter_map(|used| if let LimitUse::Named(name) = used { Some(name.as_str()) } else { None })
             .collect();
@@ -201,6 +215,14 @@ impl Document {
             && resource.matches.as_ref().is_some_and(|matches| !matches.iter().any(has_get))
         {
             warn("fallback.last_good", "only the responses to GET are kept, and this resource matches none");
+        }
+        if let Some(fallback) = resource.fallback.as_ref().filter(|it| it.has_fixed_response()) {
+            if fallback.on.is_some() && fallback.status.is_none() && fallback.body.is_empty() {
+                warn("fallback", "this answers with an empty 200; give it a status or a body");
+            }
+            for cause in resource.responses.names().filter(|it| *it != "default" && fallback.answers(it)) {
+                warn(&format!("responses.{cause}"), "the fallback answers this first; narrow it with `on`");
+            }
         }
         let Some(breaker) = &resource.breaker else { return };
         if breaker.slow_call.is_some() && breaker.slow_rate.is_none() {

@@ -144,7 +144,7 @@ impl Display for OwnResponses<'_> {
             let parts = [
                 Some(status.map_or("the usual status".into(), |status| format!("status {status}"))),
                 (!headers.is_empty()).then(|| list(headers.names(), ", ")),
-                body.as_ref().map(|body| format!("a body of {} bytes", body.len())),
+                body.as_ref().map(|body| format!("a {}-byte body", body.len())),
             ];
             let cause = if cause == "default" { "any cause that has no response of its own" } else { cause };
             writeln!(out, "  Answers {cause} with {}.", list(parts.iter().flatten(), ", "))?;
@@ -270,7 +270,8 @@ impl Display for LimitSection {
                 self.key.as_ref().is_some_and(|key| key.to_string() == "ip") && name.contains('/');
             let whose = if is_network { "each address in " } else { "" };
             let Some(own) = own else { return format!("{whose}{name:?} is unlimited") };
-            let burst = own.burst.map(|burst| format!(" with a burst of {burst}")).unwrap_or_default();
+            let burst =
+                own.burst.or(self.burst).map(|burst| format!(" with a burst of {burst}")).unwrap_or_default();
             format!("{whose}{name:?} gets {}{burst}", own.rate.unwrap_or(rate))
         };
         if !self.tiers.is_empty() {

@@ -88,6 +88,11 @@ impl LimitSection {
         )?;
 
         let mut rule = at.check(match self.algorithm {
+            // A small bucket would be full again, and forget it.
+            Algorithm::TokenBucket if terms.rate.count == 0 => {
+                let most = ((1 << 51) / rate.period().as_micros()).min(u32::MAX.into()) as u32;
+                LimitRule::token_bucket(rate, burst.unwrap_or(most.max(count)))
+            }
             Algorithm::TokenBucket => LimitRule::token_bucket(rate, burst.unwrap_or(rate.count())),
             Algorithm::LeakyBucket => Ok(LimitRule::leaky_bucket(rate)),
             Algorithm::WarmUp => {

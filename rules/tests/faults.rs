@@ -278,6 +278,22 @@ fn what_is_probably_not_meant_is_a_warning() {
 }
 
 #[test]
+fn so_is_a_response_or_a_network_that_would_not_do_what_it_says() {
+    let file = json!({ "resources": { "api": {
+        "access": { "key": "header:x-real-ip", "deny": ["10.0.0.0/8"] },
+        "fallback": { "on": ["shed"] },
+        "responses": { "shed": {}, "blocked": {}, "default": {} },
+    } } });
+    let warnings = RuleFile::from_json(&file.to_string()).unwrap().warnings();
+    let paths: Vec<_> = warnings.iter().map(|it| it.path().trim_start_matches("resources.api.")).collect();
+    assert_eq!(paths, ["fallback", "responses.shed", "access.key"]);
+    for word in ["{retryAfter}", "{retry-after}"] {
+        let file = json!({ "http": { "responses": { "shed": { "body": word } } } });
+        assert_refused(&file.to_string(), "http.responses.shed.body", "did you mean `retry_after`?");
+    }
+}
+
+#[test]
 fn a_host_can_list_the_settings_that_it_cannot_honour() {
     let section = json!({ "retry": {}, "match": {}, "limits": [{ "rate": "1/s", "cluster": true }] });
     let rules = RuleFile::from_json(&json!({ "resources": { "api": section } }).to_string()).unwrap();

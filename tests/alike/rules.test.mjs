@@ -87,6 +87,17 @@ for (const [host, play] of Object.entries(HOSTS)) {
     assert.deepEqual(answers, ["500 down", "503 late", "429 slow down", "200 []", "200 []", "420 rate_limited\n"]);
   });
 
+  test(`of two limits that refuse, the one that sets the wait is named, and a 204 has no body (${host})`, async (context) => {
+    const limits = { hour: { rate: "1/h" }, week: { rate: "1/7d" }, day: { rate: "1/d" } };
+    const api = { match: {}, limits: Object.keys(limits), responses: { default: { status: 204 } } };
+    const [, { status, body, headers }] = await play(context, { limits, resources: { api } }, [
+      { path: "/" },
+      { path: "/" },
+    ]);
+    assert.deepEqual([status, body, headers["x-weir-limit"]], [204, "", "week"]);
+    if (host !== "replay") assert.match(headers.ratelimit, /^"week";r=0;t=604\d{3}$/);
+  });
+
   test(`a claim is a key by its text, whatever its type and wherever it is (${host})`, async (context) => {
     const URL = "https://example.com/plan";
     const body = `{jwt:sub}|{jwt:org.id}|{jwt:${URL}}|{jwt:admin}|{jwt:roles}|{jwt:constructor}`;
@@ -139,12 +150,13 @@ for (const [host, play] of Object.entries(HOSTS)) {
       { path: "/users/me/orders" },
       { host: "a.example.com", path: "/v2/x", headers: { "x-canary": "1" } },
       { host: "a.example.com", path: "/v2/x" },
+      { host: "a.example.com", path: "/v2/x", headers: { "x-canary": "1, 1" } },
       { path: "/urgent" },
       { path: "/urgent", headers: { "x-priority": "critical" }, response: { body: "done" } },
     ];
     assert.deepEqual(
       (await play(context, rules, lines)).map(({ body }) => body),
-      ["orders", "mine", "orders", "", "urgent", "done"],
+      ["orders", "mine", "orders", "", "orders", "urgent", "done"],
     );
   });
 }

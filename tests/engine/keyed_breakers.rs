@@ -37,6 +37,13 @@ on_both_stores! {
         assert_eq!((weir.admitted(10_001, to("a"), 5), weir.open(10_001), weir.changes()), (5, 0, vec![]));
     }
 
+    fn a_reset_closes_one_key(start) {
+        let mut weir = start(breakers(json!({})));
+        ["a", "b"].into_iter().for_each(|host| weir.trip(0, host));
+        assert!(weir.reset(at(1), &to("a")));
+        assert_eq!((weir.admitted(1, to("a"), 5), weir.admitted(1, to("b"), 5), weir.open(1)), (5, 0, 1));
+    }
+
     fn each_key_decides_as_a_breaker_of_its_own_would(start) {
         for settings in [
             json!({ "window": "5s", "buckets": 5, "min_calls": 4, "open_for": "2s", "max_open_for": "9s", "probes": 2 }),

@@ -61,6 +61,21 @@ fn a_worker_takes_over_the_cells_of_format_1() {
 }
 
 #[test]
+fn a_rule_file_of_version_1_with_tiers_and_networks_means_what_it_did() {
+    let mut weir =
+        Running::in_memory(serde_json::from_str(include_str!("../formats/rules-saas-1.json")).unwrap());
+    let calls = [
+        weir.to("orders").key("small"),
+        weir.to("orders").key("big").tier("pro"),
+        weir.to("search").key("192.0.2.1"),
+        weir.to("search").key("198.51.100.1"),
+        weir.to("search").key("203.0.113.1"),
+        weir.to("health").key("203.0.113.1"),
+    ];
+    assert_eq!(calls.map(|call| weir.admitted(1, call, 40)), [3, 20, 3, 30, 0, 40]);
+}
+
+#[test]
 fn a_rule_file_of_version_1_with_every_setting_means_what_it_did() {
     let mut weir = Running::in_memory(serde_json::from_str(include_str!("../formats/rules-1.json")).unwrap());
     let admitted = [

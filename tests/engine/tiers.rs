@@ -20,6 +20,23 @@ fn by(key: &str) -> Call<'_> {
 }
 
 on_both_stores! {
+    fn a_suspension_that_is_lifted_gives_nothing_back(start) {
+        for algorithm in ALLOWANCES {
+            let rules = |rate: &str, overrides: Value| {
+                api(json!({ "limits": [{ "algorithm": algorithm, "rate": rate, "key": "key", "overrides": overrides }] }))
+            };
+            let by_override = |own: Value| rules("10/d", json!({ "a": own }));
+            for meanwhile in [by_override(json!({ "rate": "0/s" })), by_override(json!("unlimited")), rules("0/d", json!({}))] {
+                let mut weir = start(rules("10/d", json!({})));
+                assert_eq!(weir.admitted(1, by("a"), 8), 8);
+                weir.reload(2, meanwhile.clone());
+                weir.admitted(3, by("a"), 1);
+                weir.reload(9_000, rules("10/d", json!({})));
+                assert_eq!(weir.admitted(9_000, by("a"), 10), 2, "{meanwhile}");
+            }
+        }
+    }
+
     fn each_key_of_a_tier_has_its_own_allowance(start) {
         for algorithm in ALLOWANCES {
             let mut weir = start(plans(algorithm, 3, 10));

@@ -20,6 +20,17 @@ test("the sliding windows, lock-outs and orders that format 2 left in Redis stil
   await eventually(async () => (await call({ key: "c d", cost: 0 })) === "blocked");
 });
 
+test("so does what a key has spent under a tier, and in a month", async (context) => {
+  const sample = JSON.parse(readFileSync("tests/formats/redis-tiers-1.json", "utf8"));
+  const redis = (await startRedis(context)).connect();
+  await redis.mset(sample.limits);
+  const { rules } = await node(context, sample.rules, { redis });
+  for (const resource of ["month", "bucket"]) {
+    const { limit, remaining } = await rules.guard(resource).usage("a");
+    assert.deepEqual([limit, remaining], [9, 5], resource);
+  }
+});
+
 for (const store of ["Redis", "memory"]) {
   test(`the server carries out a trip once, and refuses a bad one with its cause (${store})`, async (context) => {
     const server = await startServer(

@@ -248,3 +248,27 @@ test("a streamed response reaches its client as it comes, and stops when that le
   await eventually(() => isCancelled);
   assert.equal((await handler(new Request("http://a/", { headers: { "x-down": "1" } }))).status, 503);
 });
+
+test("a user that the middleware is told of has its own last good response, though no policy goes by it", async () => {
+  let isDown = false;
+  const user = (request) => request.headers.get("x-user");
+  const answer = (request) => new Response(user(request), { status: isDown ? 500 : 200 });
+  for (const options of [{ key: user }, { keys: (request) => ({ user: user(request) }) }]) {
+    const handler = guardedHandler(loadRules(STALE), answer, options);
+    const ask = async (name) => (await handler(new Request("http://a/me", { headers: { "x-user": name } }))).text();
+    isDown = false;
+    await ask("ada");
+    isDown = true;
+    await eventually(async () => (await ask("ada")) === "ada");
+    assert.equal(await ask("bob"), "");
+  }
+});
+
+test("a reset closes a key's breaker", async () => {
+  const hosts = guard({ breaker: { key: "key", consecutive_failures: 1, open_for: "1h" } });
+  const send = (key, work) => fate(hosts.run(work, { key }));
+  for (const key of ["a", "b"]) await send(key, () => Promise.reject(new Error("down")));
+  await hosts.reset("a");
+  assert.deepEqual([await send("a", () => 1), await send("b", () => 1)], ["ok", "breaker_open"]);
+  await assert.rejects(hosts.block("a", "1h"), /has no limit/);
+});

@@ -39,8 +39,8 @@ export async function use(): Promise<unknown[]> {
   const plans = guard({
     limits: [{ rate: "9/d", key: "key:org", tiers: { pro: { rate: "99/d" }, own: "unlimited" } }],
     breaker: { key: "key" },
-    match: [{ path: "/users/{id}", headers: { "x-canary": "1" } }],
   });
+  loadRules({ resources: { api: { match: [{ path: "/users/{id}", headers: { "x-canary": "1" } }] } } });
   await plans.run(() => 1, { keys: { org: "acme" }, tier: "pro" }).catch((error: RefusedError) => error.limit);
   loadRules({ global: { limits: ["shared"] }, http: { responses: { rate_limited: { body: "{reason}" } } } });
   // @ts-expect-error A fallback answers causes that exist.

@@ -133,7 +133,9 @@ impl<'a> Jsonl<'a> {
         match name {
             _ if self.positions.is_empty() => Ok(None),
             None if self.positions.len() == 1 => Ok(Some(0)),
-            None => bail!("the rules have several resources, so each line needs a `resource`"),
+            None => bail!(
+                "the rules have several resources, so each line needs a `resource` (for requests, use --format http)"
+            ),
             Some(name) => self.positions.get(name).map(|found| Some(*found)).ok_or_else(|| {
                 anyhow!(
                     "the rules have no resource {name:?}{}",

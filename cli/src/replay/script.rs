@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use weir_core::internal::Cause;
 use weir_core::{Duration, Instant};
@@ -36,11 +36,16 @@ pub struct Scripted {
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Response {
+    #[serde(deserialize_with = "whole")]
     status: u16,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     headers: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "String::is_empty")]
     body: String,
+}
+
+fn whole<'de, D: Deserializer<'de>>(number: D) -> Result<u16, D::Error> {
+    Ok(u16::try_from(Whole::<u32>::deserialize(number)?.0).unwrap_or(u16::MAX))
 }
 
 impl Default for Response {
@@ -101,6 +106,9 @@ impl Scripted {
         cause: Option<(Cause, Option<u64>)>,
     ) -> Response {
         let Response { status, headers, body } = &self.response;
+        if matches!(cause, None | Some((Cause::Failed, _))) {
+            exchange.forget_if_gone(shelf, *status);
+        }
         let Some((cause, limit)) = cause else {
             let recording = exchange.record(now, *status, &in_lower_case(headers));
             if let Some(recording) = recording.filter(|recording| body.len() <= recording.max_bytes) {

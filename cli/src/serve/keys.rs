@@ -60,7 +60,10 @@ impl KeyRequest {
             Some(Key::Parts(parts)) => parts,
             None => &[],
         };
-        version.rules.targets(version.plan(), &self.resource, parts).map_err(|problem| anyhow!(problem))
+        version
+            .rules
+            .targets(version.plan(), &self.resource, parts, action)
+            .map_err(|problem| anyhow!(problem))
     }
 
     pub fn block(&self) -> Result<Action> {

@@ -154,10 +154,10 @@ impl<L: Lists, S: Store> Context<'_, L, S> {
             }
         }
         for step in steps_at(steps, allowances) {
-            verdict = both(verdict, self.check(step, call, claim));
+            verdict = self.check_also(verdict, step, call, claim);
         }
         let (Answer::Admitted(wait), Some(start_after)) = (self.answer(verdict), start_after) else {
-            let verdict = last.map_or(verdict, |step| both(verdict, self.check(step, call, claim)));
+            let verdict = last.map_or(verdict, |step| self.check_also(verdict, step, call, claim));
             return self.answer(verdict);
         };
 
@@ -183,10 +183,21 @@ impl<L: Lists, S: Store> Context<'_, L, S> {
         Answer::Admitted(wait)
     }
 
-    /// One copy of every kind's check, for all but the first loop.
+    /// Adds a step's check to the verdict so far. It is one copy of every kind's check, for all but the first loop.
     #[inline(never)]
-    fn check(&mut self, step: &Step<L>, call: &Call<'_>, claim: &mut Claim) -> Verdict {
-        step.check(self, call, &mut claim.receipts)
+    fn check_also(&mut self, so_far: Verdict, step: &Step<L>, call: &Call<'_>, claim: &mut Claim) -> Verdict {
+        let by_limit = |verdict: Verdict| verdict.err().filter(|refusal| refusal.limit_position().is_some());
+        let earlier = by_limit(so_far).map(|refusal| (refusal, self.findings.quota.take()));
+        let verdict = step.check(self, call, &mut claim.receipts);
+        let Some((earlier, quota)) = earlier else { return both(so_far, verdict) };
+
+        // Of the limits that refuse, the one to name is the one that sets the time to come back.
+        let is_longer = by_limit(verdict).is_some_and(|later| later.retry_after() > earlier.retry_after());
+        let joint = if is_longer { both(verdict, so_far) } else { both(so_far, verdict) };
+        if by_limit(joint).is_none_or(|chief| chief.policy() == earlier.policy()) {
+            self.findings.quota = quota;
+        }
+        joint
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use super::Engine;
 use super::limit::{Limit, LimitRef, find_key};
 use super::lists::Lists;
 use super::plan::Plan;
-use super::step::{Allowance, LimitStep, Variant};
+use super::step::{Allowance, KeyedBreakerStep, LimitStep, Variant};
 use super::store::{Edit, Store};
 use super::tiers::Allows;
 use crate::limiter::meter::Any;
@@ -24,7 +24,12 @@ impl<L: Lists> Plan<L> {
         self.limit_steps(resource).filter_map(|step| self.limit(step.limit))
     }
 
-    /// Those of them that are not global.
+    /// The table of a resource's breakers, if it has one for each key.
+    pub fn breakers_of(&self, resource: ResourceId) -> Option<&Limit<L>> {
+        self.limit(self.chain(self.resource(resource)?).find_map(KeyedBreakerStep::of)?.table)
+    }
+
+    /// Those of its limits that are not global.
     pub fn own_limits_of(&self, resource: ResourceId) -> impl Iterator<Item = &Limit<L>> {
         self.limit_steps(resource).filter(|step| !step.is_global).filter_map(|step| self.limit(step.limit))
     }
@@ -50,12 +55,15 @@ impl<L: Lists, S: Store> Engine<L, S> {
         Some(usage.blocked_for(cx.local.blocks.left(cx.now, outer.id(), outer.key_of(call))))
     }
 
-    /// Gives the call's key its whole allowance again, and ends its lock-outs and blocks.
+    /// Gives the call's key its whole allowance again, ends its lock-outs and blocks, and closes its own breaker.
     ///
     /// It acts on each of the resource's limits that the call has a key for or, if the call has no keys, on each that
     /// has none. Returns whether there is such a limit. A key that found its table full keeps what it shares with others.
     pub fn reset(&mut self, now: Instant, call: &Call<'_>) -> bool {
-        self.for_each_key(call, &mut |engine, limit, key| engine.reset_key(now, limit, key))
+        let breakers =
+            self.plan.breakers_of(self.addressee(call)).map(|table| (table.id(), table.key_of(call)));
+        let has_breaker = breakers.and_then(|(table, key)| self.reset_key(now, table, key)).is_some();
+        self.for_each_key(call, &mut |engine, limit, key| engine.reset_key(now, limit, key)) || has_breaker
     }
 
     /// Refuses the call's key for this long, as [`Blocked`](crate::Reason::Blocked), in place of any earlier block.

@@ -1,13 +1,14 @@
 //! Rate limits: their allowances, and each resource's steps for them.
 
 use weir_core::internal::step::{LimitStep, Step};
-use weir_core::internal::{LimitRef, MAX_LIMITS, identify};
+use weir_core::internal::{Allows, LimitRef, MAX_LIMITS, identify};
 
 use super::{Compiler, NAMED_LIMITS};
 use crate::error::{At, Problem, suggestion};
 use crate::file::{LimitMode, LimitSection};
 use crate::http::quota::Policy;
 use crate::order::sort;
+use crate::settings::Terms;
 use crate::values::LimitUse;
 
 /// A limit that a resource or `global` has, by its identity.
@@ -64,11 +65,14 @@ impl<'a> Compiler<'a> {
 
         for (key, listed, own) in overrides {
             let (at, id) = (At(&format!("{}.overrides.{listed}", at.0)), identify(id, key.as_bytes()));
-            let terms = section.terms(at, Some(own))?;
+            let given = section.terms(at, Some(own))?;
+            // One that is never asked keeps what was spent, as the limit itself would have.
+            let terms =
+                if given.allows == Allows::Rate { given } else { Terms { allows: given.allows, ..terms } };
             let mut own = self.allowance(at, id, section.rule(at, terms, None)?, None, Default::default())?;
             (own.cluster, own.allows) = (limit.cluster, terms.allows);
             self.limits.push(own);
-            self.index.policies.push(Policy::new(id, name, terms.rate));
+            self.index.policies.push(Policy::new(id, name, given.rate));
             limit.overrides.push((key.into_bytes(), LimitRef::new(id)));
         }
         sort(&mut limit.overrides, |(key, _)| key.clone());

@@ -79,6 +79,7 @@ impl RuleFile {
         plan: &Plan<Heap>,
         resource: &str,
         parts: &[String],
+        action: Action,
     ) -> Result<Vec<Target>, String> {
         let Some(id) = plan.resource_named(resource) else {
             let hint = suggestion(resource, &mut self.resources());
@@ -88,7 +89,8 @@ impl RuleFile {
             return Err("key: this can be at most 2 KiB".into());
         }
         let mut targets = Vec::new();
-        for limit in plan.limits_of(id) {
+        let breakers = plan.breakers_of(id).filter(|_| matches!(action, Action::Reset));
+        for limit in plan.limits_of(id).chain(breakers) {
             let source = self.key_source_of(limit);
             // A global limit on addresses has nothing to say about an API key.
             let is_by_address = source.is_some_and(|source| source.parts() == [KeyPart::Ip]);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use weir_core::internal::{ADDRESS, Quota};
 use weir_core::{Call, Duration, Instant, NamedKey, Outcome, Priority};
 
-use super::last_good::{Lookup, Recording, push_part};
+use super::last_good::{Lookup, Recording, Shelf, push_part};
 use super::quota::least_remaining;
 use super::{Client, Ending, Endpoint, Headers, Request, address, count};
 use crate::file::{Dialect, ResourceSection};
@@ -189,6 +189,11 @@ impl Exchange {
     /// Whether its response could be kept as the last good one, or be replaced by that.
     pub const fn has_last_good(&self) -> bool {
         self.lookup.is_some()
+    }
+
+    /// Forgets its last good response, if this status says that the thing is gone.
+    pub fn forget_if_gone(&self, shelf: &mut dyn Shelf, status: u16) {
+        self.lookup.iter().for_each(|lookup| lookup.forget_if_gone(shelf, status));
     }
 
     /// Begins to keep a response, if it may be kept. `headers` has all its lines, with their names in lower case.

@@ -17,8 +17,11 @@ const MAX_VARIANTS: usize = 8;
 /// The most that a response's key and headers can come to.
 const MAX_HEAD_BYTES: usize = 16 << 10;
 
-/// A response to a request with one of these may be that user's alone.
-const CREDENTIALS: [&str; 4] = ["authorization", "proxy-authorization", "cookie", "x-api-key"];
+/// A response to a request with one of these words in a header's name may be that user's alone.
+const CREDENTIALS: &str =
+    "apikey auth authorization cert cookie jwt key password secret session signature token";
+/// The statuses which say that a URL's last response must not be given again.
+const GONE: [u16; 4] = [403, 404, 410, 451];
 const FORBIDDING: [&str; 5] = ["private", "no-store", "no-cache", "must-revalidate", "proxy-revalidate"];
 /// The headers that are about one connection or one request. A star stands for any ending.
 const NOT_KEPT: &str = ":* age authentication-info cache-control cdn-cache-control connection content-length date expires \
@@ -152,15 +155,19 @@ impl Lookup {
     pub fn new(bounds: Bounds, request: &dyn Request, audience: Vec<u8>) -> Option<Self> {
         request.header(":method").filter(|method| method == b"GET")?;
         let mut key = audience;
+        push_part(&mut key, request.user().as_deref());
         for name in [":authority", ":path"] {
             push_part(&mut key, request.header(name).as_deref());
         }
         let headers = request.all_headers()?;
-        let has = |name: &&str| lines(&headers, name).any(|value| !value.is_empty());
+        let is_credential = |(name, value): &(String, String)| {
+            !value.is_empty()
+                && name.split(['-', '_']).any(|word| CREDENTIALS.split(' ').any(|it| it == word))
+        };
         Some(Self {
             bounds,
             key,
-            has_credentials: CREDENTIALS.iter().any(has) || request.is_signed_in(),
+            has_credentials: headers.iter().any(is_credential) || request.is_signed_in(),
             headers,
         })
     }
@@ -189,8 +196,9 @@ impl Lookup {
         let says =
             |word: &str| directives.iter().any(|item| item.split('=').next().map(str::trim) == Some(word));
         // Frameworks send `public, max-age=0` by default, even with a file that only its owner may have.
+        let is_zero = |age: &str| directives.iter().any(|item| item.strip_prefix(age) == Some("=0"));
         let is_public =
-            says("s-maxage") || says("public") && !directives.iter().any(|item| item == "max-age=0");
+            if says("s-maxage") { !is_zero("s-maxage") } else { says("public") && !is_zero("max-age") };
         let max_bytes = self.bounds.max_bytes as usize;
         let is_forbidden = status != 200
             || items(&self.headers, "cache-control").iter().any(|item| item == "no-store")
@@ -221,6 +229,20 @@ impl Lookup {
         };
         let head = postcard::to_allocvec(&head).ok().filter(|head| head.len() <= MAX_HEAD_BYTES)?;
         Some(Recording { head, max_bytes })
+    }
+
+    /// Forgets every response to its URL, if this status says that they are no longer good.
+    pub fn forget_if_gone(&self, shelf: &mut dyn Shelf, status: u16) {
+        let (resource, wanted) = (self.bounds.resource, hash(&self.key));
+        let is_wanted = |[key, ..]: &Listing| *key == wanted;
+        if GONE.contains(&status) && listings(&mut shelf.read(resource, DIRECTORY)).iter().any(is_wanted) {
+            shelf.update(resource, DIRECTORY, &mut |directory| {
+                listings(directory)
+                    .iter_mut()
+                    .filter(|it| is_wanted(it))
+                    .for_each(|it| *it = Listing::default());
+            });
+        }
     }
 
     /// Puts the newest response that fits this request into a reply.

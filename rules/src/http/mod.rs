@@ -54,6 +54,11 @@ pub trait Request {
         false
     }
 
+    /// Whatever the host has been told of who its user is, whether or not the rules go by that.
+    fn user(&self) -> Option<Vec<u8>> {
+        None
+    }
+
     /// X-Forwarded-For, as it arrived.
     fn forwarded_for(&self) -> Option<Vec<u8>> {
         self.header("x-forwarded-for")

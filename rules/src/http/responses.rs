@@ -114,5 +114,8 @@ impl Response {
         if let Some(body) = &self.body {
             reply.body = body.fill(value_of).into_bytes();
         }
+        if matches!(reply.status, 204 | 205 | 304) {
+            reply.body.clear();
+        }
     }
 }

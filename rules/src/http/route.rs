@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use foldhash::fast::FixedState;
 
 use super::Request;
-use super::path::{ENCODED_SLASH, plain_host, plain_path, strict_path};
+use super::path::{ENCODED_SLASH, before, plain_host, plain_path, strict_path};
 use super::pattern::Segment;
 use crate::error::Problem;
 use crate::file::{Document, MatchSection};
@@ -297,12 +297,17 @@ impl<'a> Search<'a, '_> {
                     method if method.eq_ignore_ascii_case(b"HEAD") => &[b"HEAD", b"GET"],
                     method => &[method],
                 };
+                // Some servers read only the first of a header's lines, so a second must not avoid the match.
+                let ends: &[&[u8]] = if conditions.headers.is_empty() { &[b""] } else { &[b"", b","] };
                 methods.iter().find_map(|method| {
-                    spell(&mut self.key, at, edge, method);
-                    for name in &conditions.headers {
-                        spell_header(&mut self.key, name, self.request.whole_header(name)?.trim_ascii());
-                    }
-                    router.routes.get(*router.edges.get(&self.key)? as usize)
+                    ends.iter().find_map(|end| {
+                        spell(&mut self.key, at, edge, method);
+                        for name in &conditions.headers {
+                            let value = self.request.whole_header(name)?;
+                            spell_header(&mut self.key, name, before(&value, end).trim_ascii());
+                        }
+                        router.routes.get(*router.edges.get(&self.key)? as usize)
+                    })
                 })
             },
         )

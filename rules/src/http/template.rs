@@ -92,7 +92,8 @@ pub(crate) type NameKey<'a> = &'a mut dyn FnMut(KeyPart) -> Result<u64, Problem>
 fn placeholder(text: &str) -> Option<&str> {
     let rest = text.strip_prefix('{')?;
     let word = &rest[..rest.find(['{', '}', ' ', '"', '\n'])?];
-    let is_name = !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+    let is_name = word.starts_with(|first: char| first.is_ascii_alphabetic())
+        && word.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_' || byte == b'-');
     (rest[word.len()..].starts_with('}') && (is_name || KeyPart::read(word).is_ok())).then_some(word)
 }
 

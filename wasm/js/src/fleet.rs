@@ -183,7 +183,7 @@ impl Native {
         let parts = Vec::deserialize(key)
             .map_err(|_| fault(true, "key", "expected a string, or a list of strings"))?;
         let bad = |problem: String| fault(false, "", &problem);
-        let targets = self.rules.targets(self.engine.plan(), resource, &parts).map_err(bad)?;
+        let targets = self.rules.targets(self.engine.plan(), resource, &parts, action).map_err(bad)?;
         self.engine.advance(instant(now));
         let json = match self.fleet.as_mut().filter(|fleet| fleet.client.has_store()) {
             Some(fleet) => serde_json::to_string(&fleet.client.operate(&mut self.engine, &targets, action)),

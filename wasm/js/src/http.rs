@@ -16,7 +16,8 @@ use crate::convert::{array, instant};
 extern "C" {
     pub type RequestParts;
 
-    /// A header, or one of `:method`, `:authority`, `:path`, `:ip`, `:key`, `:headers`, `:signed_in` and `:tier`, or a key such as `param:id`.
+    /// A header, or one of `:method`, `:authority`, `:path`, `:ip`, `:key`, `:headers`, `:signed_in`, `:user` and `:tier`,
+    /// or a key such as `param:id`.
     #[wasm_bindgen(method)]
     fn part(this: &RequestParts, name: &str) -> Option<String>;
 }
@@ -40,6 +41,10 @@ impl Request for RequestParts {
 
     fn all_headers(&self) -> Option<Vec<(String, String)>> {
         self.part(":headers").map(|headers| lines(&headers))
+    }
+
+    fn user(&self) -> Option<Vec<u8>> {
+        self.header(":user")
     }
 
     fn is_signed_in(&self) -> bool {
@@ -165,6 +170,7 @@ impl Native {
             exchange.refunds(status),
             &mut self.waiters,
         );
+        exchange.forget_if_gone(&mut self.last_good, status);
         let outcome = exchange.outcome(Ending::Answered(status), Client::Waiting);
         if outcome == Outcome::Success { 2 * u8::from(exchange.has_last_good()) } else { 1 }
     }

@@ -218,6 +218,9 @@ impl Stream {
             self.stage = Stage::Streaming(streaming, status, latency);
             self.has_length = self.exchange.judges_upstream() && response::has_length(proxy);
         }
+        if matches!(ending, Ending::Answered(_)) {
+            self.exchange.forget_if_gone(step.shared, status);
+        }
         if outcome == Outcome::Failure && grpc_status.is_none() && self.reply(step, Cause::Failed) {
             return false;
         }

@@ -135,6 +135,7 @@ export class Exchange {
       if (colon < 0) return parts.header(name);
       if (colon > 0) return keyOf(parts, keys, name);
       if (name === ":headers") return linesOf(parts.headers());
+      if (name === ":user") return JSON.stringify([typeof parts.key === "string" && parts.key, ...(keys ?? [])]);
       if (name === ":signed_in") return parts.claims == null ? undefined : "";
       const field = name.slice(1) as "method" | "authority" | "path" | "ip" | "key";
       if (lacks(field)) lacking = field;
