@@ -286,7 +286,8 @@ pub(crate) fn withdraw<P: Policy + ?Sized>(policy: &mut P, now: Instant, claim: 
 }
 
 /// Passes the listed methods of [`Policy`] on to `self.inner`, for policies that wrap another. Each such `impl` denies
-/// `clippy::missing_trait_methods`, so that a wrapper cannot leave a method to its default.
+/// `clippy::missing_trait_methods`, so that a wrapper cannot leave a method to its default. `own_admit` and `never_pending`
+/// go through the wrapper's own `check_and_commit` instead.
 macro_rules! forward {
     ($($method:ident),+) => { $($crate::policy::forward!(@ $method);)+ };
     (@ check) => {
@@ -314,9 +315,17 @@ macro_rules! forward {
         }
     };
     (@ never_pending) => {
+        $crate::policy::forward!(own_admit);
+
         #[inline(always)]
         fn poll_admit(&mut self, now: Instant, call: &Call<'_>) -> core::task::Poll<Result<(Self::Claim, Duration), Refusal>> {
             core::task::Poll::Ready(self.check_and_commit(now, call))
+        }
+    };
+    (@ own_admit) => {
+        #[inline(always)]
+        fn admit_into(&mut self, now: Instant, call: &Call<'_>, answer: &mut Result<$crate::Ticket<Self::Claim>, Refusal>) {
+            *answer = $crate::Guard::admit(self, now, call);
         }
     };
     (@ update) => {

@@ -2,7 +2,7 @@
 
 use core::task::Poll;
 
-use crate::policy::{Notice, Terms};
+use crate::policy::{Notice, Terms, forward};
 use crate::run::retry::RetryRequest;
 use crate::saved::{Reader, Writer};
 use crate::wait::Line;
@@ -110,6 +110,8 @@ impl<W: Wrapper> Policy for W {
         let claim = self.wrapped_mut().check_and_commit(now, &mapped);
         claim.inspect(|_| self.on_admitted(now, call)).inspect_err(|refusal| report(self, now, call, refusal))
     }
+
+    forward!(own_admit);
 
     fn poll_admit(
         &mut self,

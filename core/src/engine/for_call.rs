@@ -115,5 +115,5 @@ impl<L: Lists, S: Store> Policy for ForCall<'_, L, S> {
         self.inner.terms(&self.state.claim)
     }
 
-    forward!(notice, forecast, retries, tune, latest, needs_time, poll_event);
+    forward!(own_admit, notice, forecast, retries, tune, latest, needs_time, poll_event);
 }

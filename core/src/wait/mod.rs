@@ -147,5 +147,5 @@ impl<P: Policy, W: WaitList + ?Sized> Policy for Waiting<'_, P, W> {
     }
 
     forward!(check, commit, check_and_commit, recheck, notice, forecast, lines_freed, terms, retries);
-    forward!(poll_admit, tune, latest, needs_time, poll_event);
+    forward!(own_admit, poll_admit, tune, latest, needs_time, poll_event);
 }
