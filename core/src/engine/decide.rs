@@ -83,17 +83,29 @@ impl<L: Lists, S: Store> Engine<L, S> {
             &with_priority
         };
 
-        let answer = match &cx.resource.dry_run {
-            None => cx.run_chain(&cx.resource.chain, call, start_after, claim),
-            Some(parts) => cx.try_out(parts, call, start_after, claim),
-        };
-        claim.resource = cx.resource.id;
-        cx.count(call, answer, start_after.map(|_| &*claim));
-        Decision { answer, quota: cx.findings.quota }
+        if let Some(parts) = &cx.resource.dry_run {
+            let answer = cx.try_out(parts, call, start_after, claim);
+            return cx.conclude(call, answer, start_after, claim);
+        }
+        let answer = cx.run_chain(&cx.resource.chain, call, start_after, claim);
+        cx.conclude(call, answer, start_after, claim)
     }
 }
 
 impl<L: Lists, S: Store> Context<'_, L, S> {
+    #[inline(always)]
+    fn conclude(
+        &mut self,
+        call: &Call<'_>,
+        answer: Answer,
+        start_after: Option<Duration>,
+        claim: &mut Claim,
+    ) -> Decision {
+        claim.resource = self.resource.id;
+        self.count(call, answer, start_after.map(|_| &*claim));
+        Decision { answer, quota: self.findings.quota }
+    }
+
     /// Decides for a resource that is a dry run. Only the global steps can refuse or delay its call.
     #[cold]
     fn try_out(

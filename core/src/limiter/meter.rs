@@ -177,7 +177,7 @@ impl Meter<'_> {
     }
 
     /// The verdict. A refusal starts a lock-out, where the rule has them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check<A: Algorithm>(&mut self, demand: Demand) -> Verdict {
         let verdict = A::judge(self, demand);
         if !self.locks_out(demand) {
