@@ -1,7 +1,5 @@
 //! Putting a policy inside one of your own.
 
-use core::task::Poll;
-
 use crate::policy::{Notice, Terms, forward};
 use crate::run::retry::RetryRequest;
 use crate::saved::{Reader, Writer};
@@ -111,15 +109,7 @@ impl<W: Wrapper> Policy for W {
         claim.inspect(|_| self.on_admitted(now, call)).inspect_err(|refusal| report(self, now, call, refusal))
     }
 
-    forward!(own_admit);
-
-    fn poll_admit(
-        &mut self,
-        now: Instant,
-        call: &Call<'_>,
-    ) -> Poll<Result<(Self::Claim, Duration), Refusal>> {
-        Poll::Ready(self.check_and_commit(now, call))
-    }
+    forward!(never_pending);
 
     fn recheck(&mut self, now: Instant, call: &Call<'_>, claim: &mut Self::Claim) -> Result<(), Refusal> {
         let mapped = self.map_call(*call);

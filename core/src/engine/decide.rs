@@ -83,6 +83,7 @@ impl<L: Lists, S: Store> Engine<L, S> {
             &with_priority
         };
 
+        // Each way concludes for itself. If they joined first, the usual answer would be copied through memory too.
         if let Some(parts) = &cx.resource.dry_run {
             let answer = cx.try_out(parts, call, start_after, claim);
             return cx.conclude(call, answer, start_after, claim);
