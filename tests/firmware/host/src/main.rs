@@ -13,7 +13,7 @@ use crate::measure::{Cost, measure};
 
 /// Another compiler gives slightly different code.
 const SLACK_PERCENT: u64 = 5;
-const FIGURES: [&str; 5] = ["flash", "RAM", "admit", "refuse", "section"];
+const FIGURES: [&str; 6] = ["flash", "RAM", "stack", "admit", "refuse", "section"];
 
 type Costs = BTreeMap<String, Cost>;
 
@@ -57,7 +57,7 @@ fn main() -> ExitCode {
         println!("{:<20}{}", format!("{chip}, emulated"), FIGURES.map(|name| format!("{name:>9}")).concat());
         for (probe, cost) in costs {
             println!("{probe:<20}{}", cost.figures().map(|figure| format!("{figure:>9}")).concat());
-            let budget = budgets[*chip].get(probe).map_or([0; 5], Cost::figures);
+            let budget = budgets[*chip].get(probe).map_or([0; 6], Cost::figures);
             for ((name, figure), budget) in FIGURES.iter().zip(cost.figures()).zip(budget) {
                 if figure * 100 > budget * (100 + SLACK_PERCENT) {
                     println!("  {name} is over its budget of {budget}; if that is meant, run `make budget`");

@@ -21,6 +21,8 @@ const TO_PRIMASK: u16 = 0x8810;
 pub struct Cost {
     pub flash: u64,
     pub ram: u64,
+    /// The deepest that any call went.
+    pub stack: u64,
     /// The median call that was admitted.
     pub admit: u64,
     /// The median call that was refused.
@@ -30,8 +32,8 @@ pub struct Cost {
 }
 
 impl Cost {
-    pub fn figures(&self) -> [u64; 5] {
-        [self.flash, self.ram, self.admit, self.refuse, self.section]
+    pub fn figures(&self) -> [u64; 6] {
+        [self.flash, self.ram, self.stack, self.admit, self.refuse, self.section]
     }
 
     /// What it adds to a probe that does nothing.
@@ -52,8 +54,8 @@ fn median(mut counts: Vec<u64>) -> u64 {
     counts.get(counts.len() / 2).copied().unwrap_or(0)
 }
 
-/// The address of each instruction that the program runs.
-fn addresses(chip: Chip, elf: &Path) -> Vec<u64> {
+/// The address of each instruction that the program runs, and the stack pointer before it.
+fn steps(chip: Chip, elf: &Path) -> Vec<(u64, u64)> {
     let help = output(Command::new("qemu-system-arm").arg("-help"));
     // QEMU 8.1 renamed the option.
     let one_at_a_time = if help.contains("one-insn-per-tb") {
@@ -63,13 +65,17 @@ fn addresses(chip: Chip, elf: &Path) -> Vec<u64> {
     };
     let log = output(
         Command::new("timeout")
-            .args(["20", "qemu-system-arm", "-machine", chip.machine, "-display", "none", "-semihosting"])
+            .args(["60", "qemu-system-arm", "-machine", chip.machine, "-display", "none", "-semihosting"])
             .args(one_at_a_time)
-            .args(["-d", "exec,nochain", "-D", "/dev/stdout", "-kernel"])
+            .args(["-d", "cpu,nochain", "-D", "/dev/stdout", "-kernel"])
             .arg(elf),
     );
-    let address = |line: &str| u64::from_str_radix(line.strip_prefix("Trace")?.split('/').nth(1)?, 16).ok();
-    log.lines().filter_map(address).collect()
+    // Such a line is `R12=00000000 R13=20003bf8 R14=000000c7 R15=000000c8`.
+    let register = |line: &str, place: usize| u64::from_str_radix(&line[place * 13 + 4..][..8], 16).unwrap();
+    log.lines()
+        .filter(|line| line.starts_with("R12="))
+        .map(|line| (register(line, 3), register(line, 1)))
+        .collect()
 }
 
 pub fn measure(chip: Chip, elf: &Path) -> Cost {
@@ -83,12 +89,13 @@ pub fn measure(chip: Chip, elf: &Path) -> Cost {
         |address| u16::from_le_bytes(text.data_range(address, 2).unwrap().unwrap().try_into().unwrap());
 
     let (mut admitted, mut refused, mut section) = (Vec::new(), Vec::new(), 0);
-    let (mut call_began, mut masked_at) = (None, None);
-    for (count, address) in (0..).zip(addresses(chip, elf)) {
+    let (mut call_began, mut masked_at, mut stack) = (None::<(u64, u64)>, None, 0);
+    for (count, (address, pointer)) in (0..).zip(steps(chip, elf)) {
+        stack = stack.max(call_began.map_or(0, |(_, top)| top - pointer));
         match opcode(address) {
             SEV => match call_began.take() {
-                Some(began) => refused.push(count - began),
-                None => call_began = Some(count),
+                Some((began, _)) => refused.push(count - began),
+                None => call_began = Some((count, pointer)),
             },
             YIELD => admitted.extend(refused.pop()),
             MASK_INTERRUPTS => _ = masked_at.get_or_insert(count),
@@ -103,6 +110,7 @@ pub fn measure(chip: Chip, elf: &Path) -> Cost {
     Cost {
         flash: size(&[".text", ".rodata", ".data"]),
         ram: size(&[".data", ".bss"]),
+        stack,
         admit: median(admitted),
         refuse: median(refused),
         section,
