@@ -51,6 +51,18 @@ impl<'a> Key<'a> {
         Self::Bytes(text.as_bytes())
     }
 
+    /// Shows it as one of a snapshot's settings, in such a way that where it ends is plain.
+    #[doc(hidden)]
+    pub fn visit_bytes(self, visit: &mut dyn FnMut(&[u8])) {
+        match self {
+            Self::Number(number) => visit(&number.to_le_bytes()),
+            Self::Bytes(bytes) => {
+                visit(&(bytes.len() as u32).to_le_bytes());
+                visit(bytes);
+            }
+        }
+    }
+
     /// Saved state holds these hashes, so the function is one whose output is specified.
     #[inline]
     pub(crate) fn hash(self, seed: u64) -> u64 {

@@ -5,6 +5,7 @@ use crate::policy::{Notice, Terms};
 use crate::refusal::{both, is_barred};
 use crate::run::retry::RetryRequest;
 use crate::saved::{Persist, Reader, Writer};
+use crate::snapshot::{Packer, Snapshot, Unpacker};
 use crate::wait::Line;
 use crate::wait::forecast::{Forecast, Waiters};
 use crate::{Call, ConfigError, Duration, Event, Instant, Outcome, Policy, Refusal, Tuning, Update, Verdict};
@@ -116,6 +117,24 @@ macro_rules! chain {
 
             fn read_state(&mut self, reader: &mut Reader<'_>) {
                 $(self.$index.read_state(reader);)+
+            }
+        }
+
+        impl<$($policy: Snapshot),+> Snapshot for ($($policy,)+) {
+            const STATE_LEN: usize = 0 $(+ $policy::STATE_LEN)+;
+
+            fn settings(&self, visit: &mut dyn FnMut(&[u8])) {
+                $(self.$index.settings(visit);)+
+            }
+
+            fn pack(&mut self, now: Instant, state: &mut [u8]) {
+                let mut rest = Packer(state);
+                $(self.$index.pack(now, rest.take($policy::STATE_LEN));)+
+            }
+
+            fn unpack(&mut self, now: Instant, elapsed: Duration, state: &[u8]) {
+                let mut rest = Unpacker(state);
+                $(self.$index.unpack(now, elapsed, rest.take($policy::STATE_LEN));)+
             }
         }
     };

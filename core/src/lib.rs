@@ -20,13 +20,15 @@
 //! | To | Use |
 //! |---|---|
 //! | limit a rate | [`TokenBucket`], [`LeakyBucket`], [`WarmUp`], [`FixedWindow`], [`SlidingWindow`], [`SlidingLog`], [`PacedQueue`] |
+//! | keep a relay off between uses | [`MinOffTime`] |
 //! | limit each caller | [`Keyed`], [`Overrides`] |
 //! | stop calling what fails | [`CountBreaker`], [`TimeBreaker`] |
 //! | bound the calls in flight | [`Bulkhead`], [`AdaptiveBulkhead`], [`ExpiringBulkhead`], [`Pool`], [`Queued`] |
-//! | time out, retry and fall back | [`Timeout`], [`Retry`], [`LastGood`] |
-//! | do less under pressure | [`SystemProtection`], [`Switch`], [`AccessList`], [`DryRun`] |
+//! | time out, retry and fall back | [`Timeout`], [`Retry`], [`Backoff`], [`LastGood`] |
+//! | do less under pressure | [`SystemProtection`], [`Switch`], [`AccessList`], [`DryRun`], [`DefaultPriority`] |
 //! | see what happens | [`Measured`], [`Listener`] |
-//! | outlive a restart | [`Persist`] |
+//! | have one policy in several guards | [`SharedPolicy`] |
+//! | outlive sleep, or a restart with other settings | [`Snapshot`], [`Persist`], [`Named`] |
 //! | change a setting while it runs | `reconfigure` on each policy, [`Tuning`] |
 //! | add a policy of your own, or wrap one | [`Policy`], [`Wrapper`] |
 //!
@@ -42,6 +44,7 @@
 #[cfg(feature = "std")]
 extern crate std;
 
+mod borrowed;
 mod breaker;
 mod bulkhead;
 mod call;
@@ -59,6 +62,7 @@ mod guard;
 mod keyed;
 mod limiter;
 mod math;
+mod named;
 mod policy;
 mod rate;
 mod refusal;
@@ -68,6 +72,7 @@ mod saved;
 #[cfg(feature = "serde")]
 mod serde_text;
 mod shared;
+mod snapshot;
 mod stats;
 mod time;
 mod tuning;
@@ -79,6 +84,7 @@ pub use crate::breaker::{Breaker, BreakerState, CountBreaker, Force, TimeBreaker
 pub use crate::bulkhead::{Bulkhead, adaptive::AdaptiveBulkhead, pool::Lender, pool::Pool, queued::Queued};
 pub use crate::call::{Call, Key, NamedKey, Priority, ResourceId};
 pub use crate::clock::{Clock, ConstClock, CounterClock, ManualClock, Sleep, TickCounter};
+pub use crate::degrade::priority::DefaultPriority;
 pub use crate::degrade::system::{Gauge, SystemProtection};
 pub use crate::degrade::{access::AccessList, dry_run::DryRun, last_good::LastGood, switch::Switch};
 pub use crate::engine::{Engine, control::Reading, counts::LimitStats};
@@ -86,19 +92,22 @@ pub use crate::error::ConfigError;
 pub use crate::event::{Change, Event};
 pub use crate::guard::{Guard, Ticket};
 pub use crate::keyed::{KeyTable, Keyed, overrides::Overrides};
-pub use crate::limiter::atomic::AtomicTokenBucket;
 pub use crate::limiter::{
     Limiter, Usage, fixed_window::FixedWindow, leaky_bucket::LeakyBucket, paced_queue::PacedQueue,
     sliding_log::SlidingLog, sliding_window::SlidingWindow, slots::ExpiringBulkhead,
     token_bucket::TokenBucket, warm_up::WarmUp,
 };
+pub use crate::limiter::{atomic::AtomicTokenBucket, off_time::MinOffTime};
+pub use crate::named::Named;
 pub use crate::policy::{Outcome, Policy, Update};
 pub use crate::rate::{Rate, Share};
 pub use crate::refusal::{Reason, Refusal, Verdict};
 pub use crate::run::fault::{Fault, RunError};
-pub use crate::run::{attempt::Attempt, retry::Retry, timeout::Timeout};
+pub use crate::run::{attempt::Attempt, backoff::Backoff, retry::Retry, timeout::Timeout};
 pub use crate::saved::{Persist, RestoreError, Restored, SaveError};
+pub use crate::shared::policy::SharedPolicy;
 pub use crate::shared::{Listener, Local, Locked, Shared, permit::Loan, permit::Permit};
+pub use crate::snapshot::Snapshot;
 pub use crate::stats::{Measured, Stats};
 pub use crate::time::{Duration, Instant};
 pub use crate::tuning::{Setting, Tuning};
@@ -109,6 +118,8 @@ pub use crate::{clock::StdClock, keyed::HeapKeyed, shared::blocking::Threaded};
 /// What Weir's own bindings are built from. It may change in any release: do not use it elsewhere.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::borrowed::breaker::{BorrowedBreaker, BreakerKind};
+    pub use crate::borrowed::limiter::{BorrowedLimiter, LimiterKind};
     pub use crate::breaker::rule::BreakerRule;
     pub use crate::bulkhead::estimator::AdaptiveRule;
     pub use crate::cluster::WhenDown;
@@ -137,9 +148,10 @@ pub mod internal {
     pub use crate::run::fault::{Cause, Report};
     pub use crate::run::retry::RetryRule;
     pub use crate::run::{Run, Step};
-    pub use crate::saved::saved_at;
+    pub use crate::saved::{Reader, Writer, saved_at};
     pub use crate::shared::Keeper;
     pub use crate::shared::lock::{Lock, SectionLock};
+    pub use crate::snapshot::{FRAME_LEN, Frame};
     pub use crate::wait::admission::{Admission, Progress};
     #[cfg(feature = "std")]
     pub use crate::wait::heap::HeapWaitList;

@@ -107,8 +107,8 @@ impl Terms {
 ///    [`Refunded`](Update::Refunded), ended as [`Ignored`](Outcome::Ignored), and released.
 ///
 /// Refuse with whichever [`Reason`](crate::Reason) is nearest. The time can go back a little between calls, and
-/// subtracting instants stops at zero. To be in a guard that is saved, a policy needs an empty `impl Persist`; its own
-/// state is not saved.
+/// subtracting instants stops at zero. To keep its state through sleep, a policy implements [`Snapshot`](crate::Snapshot).
+/// To be in a guard that is saved, it needs an empty `impl Persist`, which saves none of its own state.
 ///
 /// **To put another policy inside your own, implement [`Wrapper`](crate::Wrapper) and not this trait.** Timeouts,
 /// retries and queues work through methods that are not listed here, and a wrapper passes those on.
@@ -400,7 +400,8 @@ macro_rules! forward {
     };
 }
 
-/// Implements [`Persist`](crate::Persist) for a policy whose only lasting state is that of `self.inner`.
+/// Implements [`Persist`](crate::Persist) and [`Snapshot`](crate::Snapshot) for a policy whose only lasting state is that
+/// of `self.inner`.
 macro_rules! forward_state {
     ($wrapper:ty $(, $($parameters:tt)+)?) => {
         impl<P: $crate::Persist $(, $($parameters)+)?> $crate::Persist for $wrapper {
@@ -410,6 +411,22 @@ macro_rules! forward_state {
 
             fn read_state(&mut self, reader: &mut $crate::saved::Reader<'_>) {
                 self.inner.read_state(reader);
+            }
+        }
+
+        impl<P: $crate::Snapshot $(, $($parameters)+)?> $crate::Snapshot for $wrapper {
+            const STATE_LEN: usize = P::STATE_LEN;
+
+            fn settings(&self, visit: &mut dyn FnMut(&[u8])) {
+                self.inner.settings(visit);
+            }
+
+            fn pack(&mut self, now: Instant, state: &mut [u8]) {
+                self.inner.pack(now, state);
+            }
+
+            fn unpack(&mut self, now: Instant, elapsed: Duration, state: &[u8]) {
+                self.inner.unpack(now, elapsed, state);
             }
         }
     };

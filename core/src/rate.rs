@@ -6,7 +6,7 @@ use core::str::FromStr;
 use bytemuck::{Pod, Zeroable};
 
 use crate::error::{or_panic, require};
-use crate::math::{IS_TINY, widening_mul};
+use crate::math::{IS_TINY, long_division, widening_mul};
 use crate::{ConfigError, Duration};
 
 /// A count over a period, such as `100/s` or `5/10min`. It is never rounded.
@@ -67,10 +67,10 @@ impl Rate {
     pub(crate) const fn reduced(self) -> Self {
         let (mut divisor, mut rest) = (self.period.as_micros(), self.count as u64);
         while rest != 0 {
-            (divisor, rest) = (rest, divisor % rest);
+            (divisor, rest) = (rest, long_division(divisor, rest).1);
         }
-        let Some(period) = self.period.as_micros().checked_div(divisor) else { return self };
-        Self { count: (self.count as u64 / divisor) as u32, period: Duration::from_micros(period) }
+        let period = Duration::from_micros(long_division(self.period.as_micros(), divisor).0);
+        Self { count: long_division(self.count as u64, divisor).0 as u32, period }
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) const FORMAT: u16 = 1;
 /// A header flag: the records of a named key carry its id. Version 0.1.0 neither sets it nor reads it.
 const HAS_KEY_IDS: u16 = 1;
 /// Without a table, to spare a kilobyte of flash.
-const CRC: crc::Crc<u32, crc::NoTable> = crc::Crc::<u32, crc::NoTable>::new(&crc::CRC_32_ISO_HDLC);
+pub(crate) const CRC: crc::Crc<u32, crc::NoTable> = crc::Crc::<u32, crc::NoTable>::new(&crc::CRC_32_ISO_HDLC);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -60,13 +60,16 @@ pub enum Kind {
     Adaptive = 12,
     /// Only in saved state: a key that an operator has blocked.
     Block = 13,
+    // These two are only in a static guard's saved state.
+    OffTime = 14,
+    Backoff = 15,
 }
 
 /// The buffer is too small to save into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct SaveError {
-    needed: usize,
+    pub(crate) needed: usize,
 }
 
 impl SaveError {
@@ -111,6 +114,8 @@ pub enum RestoreError {
     Corrupt,
     /// They are in this format version, which a later release wrote.
     UnknownVersion(u16),
+    /// They are a [snapshot](crate::Snapshot) of other policies, or of these under other settings.
+    SettingsChanged,
 }
 
 impl fmt::Display for RestoreError {
@@ -118,6 +123,7 @@ impl fmt::Display for RestoreError {
         match self {
             Self::NotSavedState => out.write_str("these bytes are not Weir's saved state"),
             Self::Corrupt => out.write_str("the saved state was cut short or changed"),
+            Self::SettingsChanged => out.write_str("the snapshot was made under other settings"),
             Self::UnknownVersion(version) => {
                 write!(out, "the saved state is in format {version}, and this release reads format {FORMAT}")
             }
@@ -139,6 +145,11 @@ pub struct Handover {
 impl Handover {
     pub fn reload(now: Instant) -> Self {
         Self { then: now, now, is_restart: false }
+    }
+
+    /// For state that was saved at `saved_at` on the old clock, `elapsed` ago.
+    pub fn wake(saved_at: Instant, elapsed: Duration, now: Instant) -> Self {
+        Self { then: saved_at + elapsed, now, is_restart: true }
     }
 
     /// The handover for old state that has seen `seen`, which may be later than `then`.
@@ -174,8 +185,8 @@ impl<'a> Bytes<'a> {
     }
 }
 
-/// The part of a static guard that is being saved or restored: one named key of an `Overrides`, or all that is under
-/// no key. Within a scope, records are known by kind and order.
+/// The part of a static guard that is being saved or restored: one named key of an `Overrides`, a `Named` policy, or
+/// all that is under neither. Within a scope, records are known by kind and order.
 #[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 struct Scope {
@@ -184,12 +195,16 @@ struct Scope {
     /// How many lists of named keys it has had so far. The same key in two lists is two scopes.
     lists: u16,
     /// How many records of each kind have been read.
-    taken: [u16; Kind::System as usize + 1],
+    taken: [u16; Kind::Backoff as usize + 1],
 }
 
 impl Scope {
     fn of_key(&self, key: Key<'_>) -> Self {
         Self { id: key.hash(self.id.wrapping_add(self.lists.into())).max(1), ..Self::default() }
+    }
+
+    fn of_name(&self, name: &[u8]) -> Self {
+        Self { id: Key::Bytes(name).hash(!self.id).max(1), ..Self::default() }
     }
 
     fn after_list(self) -> Self {
@@ -233,6 +248,14 @@ impl Writer<'_> {
         visit_parts(&mut |part| length = length.saturating_add(part.len() as u32));
         self.put(bytes_of(&RecordHeader { id, length, kind: kind as u32 }));
         visit_parts(&mut |part| self.put(part));
+    }
+
+    /// Has `write` put its records under a name.
+    pub fn under(&mut self, name: &[u8], write: impl FnOnce(&mut Self)) {
+        let outer = self.scope;
+        self.scope = outer.of_name(name);
+        write(self);
+        self.scope = outer;
     }
 
     /// Writes each policy's records under its key.
@@ -283,6 +306,14 @@ impl<'a> Reader<'a> {
         Some(body)
     }
 
+    /// Gives `read` the records that are under a name.
+    pub fn under(&mut self, name: &[u8], read: impl FnOnce(&mut Self)) {
+        let outer = self.scope;
+        self.scope = outer.of_name(name);
+        read(self);
+        self.scope = outer;
+    }
+
     /// Gives each policy the records of its key. Bytes with no ids can only be matched by order.
     pub(crate) fn named(&mut self, named: &mut [(Key<'_>, impl Persist)]) {
         if !self.has_key_ids {
@@ -307,7 +338,8 @@ pub fn saved_at(bytes: &[u8]) -> Option<Instant> {
 /// The settings in force when restoring win, and the state is carried over to them. Within a tuple, a
 /// policy is known by its kind and its order among those of that kind, and all limiters with no key are one kind. So
 /// put a new policy last. The named limiters of an [`Overrides`](crate::Overrides) are known by their keys.
-/// Calls in flight are not saved. A switch's position is, and so is a forced breaker's.
+/// Calls in flight are not saved. A switch's position is, and so is a forced breaker's. Where the settings stay the same,
+/// a [`Snapshot`](crate::Snapshot) takes fewer bytes and much less code.
 ///
 /// ```
 /// use weir_core::{Duration, Instant, Persist, Rate, TokenBucket};
@@ -373,10 +405,20 @@ pub trait Persist {
             return Err(RestoreError::UnknownVersion(header.format));
         }
 
-        let handover = Handover { then: header.saved_at + elapsed, now, is_restart: true };
+        let handover = Handover::wake(header.saved_at, elapsed, now);
         let has_key_ids = header.flags & HAS_KEY_IDS != 0;
         let mut reader = Reader { records, has_key_ids, scope: Scope::default(), used: 0, handover };
         self.read_state(&mut reader);
         Ok(Restored { dropped: reader.records().count().saturating_sub(reader.used) })
+    }
+}
+
+impl<P: Persist, const N: usize> Persist for [P; N] {
+    fn write_state(&self, writer: &mut Writer<'_>) {
+        self.iter().for_each(|policy| policy.write_state(writer));
+    }
+
+    fn read_state(&mut self, reader: &mut Reader<'_>) {
+        self.iter_mut().for_each(|policy| policy.read_state(reader));
     }
 }

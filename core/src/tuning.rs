@@ -19,6 +19,10 @@ pub enum Setting {
     Timeout(Duration),
     /// How long a breaker stays open.
     OpenFor(Duration),
+    /// The rate of the named key at this position in an [`Overrides`](crate::Overrides).
+    OverrideRate(u8, Rate),
+    /// That key's rate and burst.
+    OverrideRateAndBurst(u8, Rate, u32),
 }
 
 /// A new setting for one policy of a guard.

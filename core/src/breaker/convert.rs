@@ -2,9 +2,10 @@
 
 use super::BreakerState;
 use super::circuit::{Circuit, CircuitHead};
-use super::history::{Mark, Tally};
+use super::history::{AnyWindow, Mark, Tally, Window};
 use super::rule::BreakerRule;
 use crate::saved::{Bytes, Handover};
+use crate::snapshot::Packer;
 use crate::{Duration, Instant};
 
 /// A breaker as it was.
@@ -34,11 +35,39 @@ impl<'a> OldCircuit<'a> {
 impl Circuit<'_> {
     /// Takes on the state of `old`. The breaker must be new.
     pub(crate) fn adopt(&mut self, old: &OldCircuit<'_>, handover: Handover) {
+        self.adopt_within::<AnyWindow>(old, handover);
+    }
+
+    /// Writes a [snapshot](crate::Snapshot)'s state: the head, the timers and the window, as they are.
+    pub(crate) fn pack(&mut self, now: Instant, state: &mut [u8]) {
+        self.head.see(now);
+        let mut state = Packer(state);
+        state.bytes(bytemuck::bytes_of(self.head));
+        state.bytes(bytemuck::must_cast_slice(self.timers));
+        state.bytes(self.history);
+    }
+
+    pub(crate) fn unpack<W: Window>(&mut self, now: Instant, elapsed: Duration, state: &[u8]) {
+        let mut state = Bytes(state);
+        if let Some(old) = state.read().and_then(|head| OldCircuit::with(*self.rule, head, state)) {
+            self.clear();
+            self.adopt_within::<W>(&old, Handover::wake(old.head.seen, elapsed, now.max(self.head.seen)));
+        }
+    }
+
+    /// Makes it ready to [adopt](Self::adopt).
+    pub(crate) fn clear(&mut self) {
+        self.timers.fill(Instant::ZERO);
+        self.history.fill(0);
+    }
+
+    /// Adopts a breaker whose window, like its own, is a `W`. The code for other windows is not linked.
+    fn adopt_within<W: Window>(&mut self, old: &OldCircuit<'_>, handover: Handover) {
         let handover = handover.not_before(old.head.seen);
         *self.head = old.head;
         self.head.seen = handover.now;
         match old.head.state() {
-            BreakerState::Closed => self.adopt_window(old, handover.then),
+            BreakerState::Closed => self.adopt_window::<W>(old, handover.then),
             // A shorter wait is how an operator gets an open breaker to try again sooner.
             BreakerState::Open => {
                 let longest = handover.now + self.rule.wait_after(old.head.failed_probings);
@@ -53,9 +82,9 @@ impl Circuit<'_> {
         }
     }
 
-    fn adopt_window(&mut self, old: &OldCircuit<'_>, then: Instant) {
+    fn adopt_window<W: Window>(&mut self, old: &OldCircuit<'_>, then: Instant) {
         (self.head.tally, self.head.cursor) = (Tally::EMPTY, 0);
-        match (old.rule.window.is_set(), self.rule.window.is_set()) {
+        match (W::is_timed(&old.rule), W::is_timed(self.rule)) {
             (false, false) => {
                 let (newer, older) =
                     old.history.0.split_at_checked(old.head.cursor.into()).unwrap_or_default();

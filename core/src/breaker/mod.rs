@@ -17,8 +17,8 @@ use crate::error::or_panic;
 use crate::policy::Terms;
 use crate::saved::{Bytes, Handover, Kind, Persist, Reader, Writer};
 use crate::{
-    Call, Change, ConfigError, Duration, Event, Instant, Outcome, Policy, Refusal, Setting, Share, Tuning,
-    Update, Verdict,
+    Call, Change, ConfigError, Duration, Event, Instant, Outcome, Policy, Refusal, Setting, Share, Snapshot,
+    Tuning, Update, Verdict,
 };
 
 /// Whether a breaker lets calls through. No release will add another state.
@@ -241,7 +241,7 @@ impl<H: History, const PROBES: usize> Breaker<H, PROBES> {
     }
 
     fn adopt(&mut self, old: &OldCircuit<'_>, handover: Handover) {
-        (self.timers, self.history) = ([Instant::ZERO; PROBES], H::EMPTY);
+        self.circuit().clear();
         self.circuit().adopt(old, handover);
     }
 }
@@ -324,5 +324,21 @@ impl<H: History, const PROBES: usize> Persist for Breaker<H, PROBES> {
         if let Some(old) = reader.next(Kind::Breaker).and_then(OldCircuit::read) {
             self.adopt(&old, reader.handover);
         }
+    }
+}
+
+impl<H: History, const PROBES: usize> Snapshot for Breaker<H, PROBES> {
+    const STATE_LEN: usize = size_of::<CircuitHead>() + size_of::<[Instant; PROBES]>() + size_of::<H>();
+
+    fn settings(&self, visit: &mut dyn FnMut(&[u8])) {
+        visit(bytes_of(&self.rule));
+    }
+
+    fn pack(&mut self, now: Instant, state: &mut [u8]) {
+        self.circuit().pack(now, state);
+    }
+
+    fn unpack(&mut self, now: Instant, elapsed: Duration, state: &[u8]) {
+        self.circuit().unpack::<H>(now, elapsed, state);
     }
 }

@@ -3,7 +3,7 @@
 use super::estimator::{AdaptiveRule, Estimator};
 use crate::error::or_panic;
 use crate::{
-    Call, ConfigError, Duration, Instant, Persist, Policy, Reason, Refusal, Setting, Tuning, Update, Verdict,
+    Call, ConfigError, Duration, Instant, Policy, Reason, Refusal, Setting, Tuning, Update, Verdict,
 };
 
 /// A bulkhead whose limit follows what the service behind it can take, judged by latency and timeouts.
@@ -108,4 +108,4 @@ impl Policy for AdaptiveBulkhead {
     }
 }
 
-impl Persist for AdaptiveBulkhead {}
+crate::snapshot::no_state!(AdaptiveBulkhead);

@@ -7,8 +7,7 @@ pub(crate) mod queued;
 
 use crate::error::{or_panic, require};
 use crate::{
-    Call, ConfigError, Duration, Instant, Outcome, Persist, Policy, Reason, Refusal, Setting, Tuning, Update,
-    Verdict,
+    Call, ConfigError, Duration, Instant, Outcome, Policy, Reason, Refusal, Setting, Tuning, Update, Verdict,
 };
 
 /// Admits a call while fewer than `max_concurrent` are in flight. It takes four bytes.
@@ -28,10 +27,11 @@ impl Bulkhead {
     /// # Panics
     /// If that is zero, or over 65,535.
     pub const fn new(max_concurrent: u32) -> Self {
-        or_panic!(Self::checked(max_concurrent))
+        or_panic!(Self::try_new(max_concurrent))
     }
 
-    const fn checked(calls: u32) -> Result<Self, ConfigError> {
+    /// The same, with an error for a size that is out of range.
+    pub const fn try_new(calls: u32) -> Result<Self, ConfigError> {
         require!(
             calls > 0 && calls <= u16::MAX as u32,
             "max_concurrent",
@@ -80,7 +80,7 @@ impl Policy for Bulkhead {
         let Tuning { policy: 0, setting: Setting::MaxConcurrent(calls) } = tuning else {
             return Err(Tuning::MISPLACED);
         };
-        self.reconfigure(Self::checked(calls)?);
+        self.reconfigure(Self::try_new(calls)?);
         Ok(())
     }
 
@@ -90,4 +90,4 @@ impl Policy for Bulkhead {
     }
 }
 
-impl Persist for Bulkhead {}
+crate::snapshot::no_state!(Bulkhead);

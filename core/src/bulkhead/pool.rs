@@ -1,8 +1,6 @@
 //! A bulkhead whose slots are things.
 
-use crate::{
-    Bulkhead, Call, Duration, Instant, Measured, Outcome, Persist, Policy, Queued, Refusal, Update, Verdict,
-};
+use crate::{Bulkhead, Call, Duration, Instant, Measured, Outcome, Policy, Queued, Refusal, Update, Verdict};
 
 /// A bulkhead that hands each admitted call one of `N` things: connections, buffers, workers.
 ///
@@ -69,7 +67,7 @@ impl<T, const N: usize> Policy for Pool<T, N> {
     }
 }
 
-impl<T, const N: usize> Persist for Pool<T, N> {}
+crate::snapshot::no_state!(Pool<T, N>, T, const N: usize);
 
 /// A guard with a [`Pool`] in it. An admitted call may take one thing, and gives it back before its release.
 pub trait Lender: Policy {

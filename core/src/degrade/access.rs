@@ -1,6 +1,6 @@
 //! Access lists.
 
-use crate::{Call, Duration, Instant, Key, Outcome, Persist, Policy, Reason, Refusal, Verdict};
+use crate::{Call, Duration, Instant, Key, Outcome, Policy, Reason, Refusal, Verdict};
 
 /// Lets callers in, or keeps them out, by their key. A caller that it refuses gets no fallback.
 ///
@@ -53,4 +53,4 @@ impl Policy for AccessList<'_> {
     }
 }
 
-impl Persist for AccessList<'_> {}
+crate::snapshot::no_state!(AccessList<'_>);

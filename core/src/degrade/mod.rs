@@ -4,5 +4,6 @@ pub(crate) mod access;
 pub(crate) mod dry_run;
 pub(crate) mod last_good;
 pub(crate) mod pressure;
+pub(crate) mod priority;
 pub(crate) mod switch;
 pub(crate) mod system;

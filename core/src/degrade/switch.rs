@@ -3,7 +3,9 @@
 use bytemuck::{Pod, Zeroable, bytes_of};
 
 use crate::saved::{Kind, Persist, Reader, Writer};
-use crate::{Call, Change, Duration, Event, Instant, Outcome, Policy, Priority, Reason, Refusal, Verdict};
+use crate::{
+    Call, Change, Duration, Event, Instant, Outcome, Policy, Priority, Reason, Refusal, Snapshot, Verdict,
+};
 
 /// Lets an operator refuse all calls, or those below a priority. It starts on.
 ///
@@ -99,5 +101,17 @@ impl Persist for Switch {
         if let Some(old) = reader.next(Kind::Switch).and_then(|mut bytes| bytes.read::<Self>()) {
             self.move_to(old.floor);
         }
+    }
+}
+
+impl Snapshot for Switch {
+    const STATE_LEN: usize = 1;
+
+    fn pack(&mut self, _: Instant, state: &mut [u8]) {
+        state.fill(self.floor);
+    }
+
+    fn unpack(&mut self, _: Instant, _: Duration, state: &[u8]) {
+        self.move_to(state.first().copied().unwrap_or(self.floor));
     }
 }

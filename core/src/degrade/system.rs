@@ -4,9 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::pressure::{Alarm, Pressure, PressureState, SystemRule};
 use crate::error::or_panic;
-use crate::{
-    Call, Change, Duration, Event, Instant, Persist, Policy, Priority, Rate, Refusal, Update, Verdict,
-};
+use crate::{Call, Change, Duration, Event, Instant, Policy, Priority, Rate, Refusal, Update, Verdict};
 
 /// A threshold on a reading that the host feeds in, such as CPU use or battery charge, in any unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -161,8 +159,8 @@ impl<const GAUGES: usize> Policy for SystemProtection<GAUGES> {
     }
 }
 
-/// Pressure does not outlive a restart.
-impl<const GAUGES: usize> Persist for SystemProtection<GAUGES> {}
+// Pressure does not outlive a restart.
+crate::snapshot::no_state!(SystemProtection<GAUGES>, const GAUGES: usize);
 
 #[cfg(feature = "defmt")]
 impl<const GAUGES: usize> defmt::Format for SystemProtection<GAUGES> {

@@ -2,6 +2,7 @@
 
 pub(crate) mod convert;
 pub(crate) mod overrides;
+mod snapshot;
 mod split;
 pub(crate) mod table;
 
@@ -217,6 +218,12 @@ impl<L: Keyable, S: SlotStorage> KeyTable<L, S> {
         const { Meter::assert_needs_no_release::<L::Algorithm>() }
         let (mut table, place) = self.locate(now, Some(key.into()));
         table.commit::<L::Algorithm>(place, cost, Duration::ZERO);
+    }
+
+    /// Replaces the seed that it was made with, for a `static` whose seed is known only once the chip runs. After a key has
+    /// been seen this does nothing, since that key could no longer be found.
+    pub fn reseed(&mut self, seed: u64) {
+        self.table().reseed(seed);
     }
 
     /// How many calls found no slot for their key. If this rises, the table is too small.

@@ -3,10 +3,12 @@
 use crate::policy::{Notice, Terms};
 use crate::run::retry::RetryRequest;
 use crate::saved::{Persist, Reader, Writer};
+use crate::snapshot::{Packer, Unpacker};
 use crate::wait::Line;
 use crate::wait::forecast::{Forecast, Waiters};
 use crate::{
-    Call, ConfigError, Duration, Event, Instant, Key, Outcome, Policy, Refusal, Tuning, Update, Verdict,
+    Call, ConfigError, Duration, Event, Instant, Key, Outcome, Policy, Refusal, Setting, Snapshot, Tuning,
+    Update, Verdict,
 };
 
 /// A keyed limiter in which `N` named keys have limiters of their own.
@@ -160,9 +162,15 @@ impl<K: Policy, L: Policy, const N: usize> Policy for Overrides<K, L, N> {
         by_key!(self, call, |policy| policy.grant_retry(now, call, request))
     }
 
-    /// The named keys keep their own settings.
+    /// A named key keeps its own settings, unless the tuning is for its override.
     fn tune(&mut self, now: Instant, tuning: Tuning) -> Result<(), ConfigError> {
-        self.everyone.tune(now, tuning)
+        let (index, setting) = match tuning.setting {
+            Setting::OverrideRate(index, rate) => (index, Setting::Rate(rate)),
+            Setting::OverrideRateAndBurst(index, rate, burst) => (index, Setting::RateAndBurst(rate, burst)),
+            _ => return self.everyone.tune(now, tuning),
+        };
+        let missing = ConfigError::new("overrides", "the limit has no override in that position");
+        self.named.get_mut(usize::from(index)).ok_or(missing)?.1.tune(now, Tuning { setting, ..tuning })
     }
 
     fn latest(&self) -> Instant {
@@ -189,5 +197,29 @@ impl<K: Persist, L: Persist, const N: usize> Persist for Overrides<K, L, N> {
     fn read_state(&mut self, reader: &mut Reader<'_>) {
         self.everyone.read_state(reader);
         reader.named(&mut self.named);
+    }
+}
+
+impl<K: Snapshot, L: Snapshot, const N: usize> Snapshot for Overrides<K, L, N> {
+    const STATE_LEN: usize = K::STATE_LEN + N * L::STATE_LEN;
+
+    fn settings(&self, visit: &mut dyn FnMut(&[u8])) {
+        self.everyone.settings(visit);
+        for (key, policy) in &self.named {
+            key.visit_bytes(visit);
+            policy.settings(visit);
+        }
+    }
+
+    fn pack(&mut self, now: Instant, state: &mut [u8]) {
+        let mut rest = Packer(state);
+        self.everyone.pack(now, rest.take(K::STATE_LEN));
+        self.named.iter_mut().for_each(|(_, policy)| policy.pack(now, rest.take(L::STATE_LEN)));
+    }
+
+    fn unpack(&mut self, now: Instant, elapsed: Duration, state: &[u8]) {
+        let mut rest = Unpacker(state);
+        self.everyone.unpack(now, elapsed, rest.take(K::STATE_LEN));
+        self.named.iter_mut().for_each(|(_, policy)| policy.unpack(now, elapsed, rest.take(L::STATE_LEN)));
     }
 }

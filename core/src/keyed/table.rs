@@ -242,11 +242,17 @@ impl Table<'_> {
     }
 
     #[inline(always)]
-    fn advanced<A: Algorithm>(&mut self, index: usize) -> Option<Meter<'_>> {
+    pub(super) fn advanced<A: Algorithm>(&mut self, index: usize) -> Option<Meter<'_>> {
         let now = self.head.seen;
         let mut meter = self.meter(index)?;
         meter.advance::<A>(now);
         Some(meter)
+    }
+
+    pub(crate) fn reseed(&mut self, seed: u64) {
+        if self.slots.iter().all(|slot| slot.tag == Tag::VACANT) {
+            self.head.seed = seed;
+        }
     }
 
     /// The key's slot, or else the first vacant one. No key lies beyond a vacant slot.

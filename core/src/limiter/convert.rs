@@ -92,7 +92,7 @@ impl LimitRule {
         }
     }
 
-    fn move_grid(&mut self, offset: u64, handover: Handover) {
+    pub(super) fn move_grid(&mut self, offset: u64, handover: Handover) {
         let phase = |micros| div_rem(micros, self.period).1;
         let then = phase(handover.then.as_micros()).wrapping_add(phase(offset));
         self.extent = phase(then.wrapping_add(self.period).wrapping_sub(phase(handover.now.as_micros())));
@@ -158,7 +158,12 @@ impl Meter<'_> {
         if !lock_out.is_zero() {
             self.head.extra = self.head.extra.max((now + lock_out).as_micros());
         }
-        // At time zero with nothing spent, it would start empty again. A lock-out of a microsecond marks it as used.
+        self.mark_as_used();
+    }
+
+    /// At time zero with nothing spent, it would start empty again. A lock-out of a microsecond marks it as used.
+    #[inline]
+    pub(super) fn mark_as_used(&mut self) {
         if self.rule.starts_empty() && self.head.is_new() {
             self.head.extra = 1;
         }

@@ -196,7 +196,7 @@ impl Meter<'_> {
     }
 
     #[inline]
-    fn lock_out_left(&self) -> Duration {
+    pub(super) fn lock_out_left(&self) -> Duration {
         if self.rule.locks_out() {
             Instant::from_micros(self.head.extra) - self.head.seen
         } else {

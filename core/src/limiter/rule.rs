@@ -14,7 +14,7 @@ pub(crate) const MAX_UNITS: u64 = 1 << 62;
 
 /// Which algorithm a rule is for. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Method {
+pub enum Method {
     TokenBucket = 0,
     LeakyBucket = 1,
     WarmUp = 2,

@@ -7,6 +7,7 @@ use super::{Allowance, LimitRule, Limiter};
 use crate::error::or_panic;
 use crate::math::clamp_u32;
 use crate::ring::{Cursor, Ring};
+use crate::snapshot::{Packer, Unpacker};
 use crate::{Duration, Instant, Rate, Reason, Refusal, Verdict};
 
 /// A strict limit: never more than the count in any window of one period. It takes 16 bytes an entry.
@@ -131,6 +132,31 @@ impl Log {
         if !life_left.is_zero() {
             let expires = meter.head.seen + life_left;
             Entries::of(meter).append(expires, amount);
+        }
+    }
+
+    /// A snapshot has 32 bits for an entry's life, which count microseconds if the period is up to 71 minutes. In a longer
+    /// one, a life is rounded up by this many bits.
+    fn dropped_bits(meter: &Meter<'_>) -> u32 {
+        u32::BITS.wrapping_sub(((meter.rule.period >> 32) as u32).leading_zeros())
+    }
+
+    pub(super) fn pack(meter: &mut Meter<'_>, state: &mut Packer<'_>) {
+        let (bits, period) = (Self::dropped_bits(meter), meter.rule.period);
+        let log = Entries::of(meter);
+        for index in 0..log.ring.items.len() {
+            let Entry { expires, amount } = log.ring.get(index).unwrap_or(Entry::zeroed());
+            state.number(4, (expires - log.now).as_micros().min(period).saturating_sub(1).wrapping_shr(bits));
+            state.number(4, amount);
+        }
+    }
+
+    pub(super) fn unpack(meter: &mut Meter<'_>, elapsed: Duration, state: &mut Unpacker<'_>) {
+        let (bits, period) = (Self::dropped_bits(meter), Duration::from_micros(meter.rule.period));
+        meter.head.level = 0;
+        for _ in 0..meter.ring.len() / 2 {
+            let life = Duration::from_micros(state.number(4).wrapping_add(1).wrapping_shl(bits));
+            Self::charge_past(meter, period - life + elapsed, state.number(4));
         }
     }
 }

@@ -4,7 +4,7 @@ use super::meter::{Algorithm, Demand, Meter};
 use super::{Allowance, Delaying, LimitRule, Limiter};
 use crate::error::or_panic;
 use crate::math::{clamp_u32, div_floor, saturating_add, saturating_sub, wrapping_mul};
-use crate::{Duration, Rate, Verdict};
+use crate::{ConfigError, Duration, Rate, Verdict};
 
 /// Allows a burst, then a steady rate. It starts full and refills continuously, losing nothing to rounding.
 ///
@@ -25,7 +25,15 @@ impl TokenBucket {
     /// # Panics
     /// If `burst` is zero, or `burst` × the period in microseconds passes 2⁶² with the rate in lowest terms.
     pub const fn new(rate: Rate, burst: u32) -> Self {
-        Self::from_rule(or_panic!(LimitRule::token_bucket(rate, burst)))
+        or_panic!(Self::try_new(rate, burst))
+    }
+
+    /// The same, with an error for a burst that is out of range.
+    pub const fn try_new(rate: Rate, burst: u32) -> Result<Self, ConfigError> {
+        match LimitRule::token_bucket(rate, burst) {
+            Ok(rule) => Ok(Self::from_rule(rule)),
+            Err(error) => Err(error),
+        }
     }
 }
 

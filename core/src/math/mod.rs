@@ -55,6 +55,20 @@ pub(crate) fn div_rem(dividend: u64, divisor: u64) -> (u64, u64) {
     if IS_TINY { narrow::div_rem(dividend, divisor) } else { (dividend / divisor, dividend % divisor) }
 }
 
+/// The quotient and remainder, for settings. On a 32-bit chip that is given them at run time, the compiler's faster routine
+/// would take over a kilobyte of flash. The divisor is from 1 to 2⁶³.
+#[inline(never)]
+pub(crate) const fn long_division(mut dividend: u64, divisor: u64) -> (u64, u64) {
+    let (mut rest, mut bits) = (0, u64::BITS);
+    while bits > 0 {
+        (rest, dividend, bits) = (rest << 1 | dividend >> 63, dividend << 1, bits.wrapping_sub(1));
+        if rest >= divisor {
+            (rest, dividend) = (rest.wrapping_sub(divisor), dividend | 1);
+        }
+    }
+    (dividend, rest)
+}
+
 #[inline]
 pub(crate) fn div_floor(dividend: u64, divisor: u64) -> u64 {
     div_rem(dividend, divisor).0

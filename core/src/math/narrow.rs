@@ -171,6 +171,7 @@ mod tests {
             );
             assert_eq!(saturating_mul(a, b as u32), a.saturating_mul((b as u32).into()), "{a} * {b}");
             assert_eq!(div_rem(a, b.max(1)), (a / b.max(1), a % b.max(1)), "{a} / {b}");
+            assert_eq!(crate::math::long_division(a, b / 2 + 1), div_rem(a, b / 2 + 1), "{a} / {b}");
             assert_eq!(mul_small(a, b as u16), a.wrapping_mul((b as u16).into()), "{a} * {b}");
             let small = random.u16(1..128);
             assert_eq!(div_small(a, small), a / u64::from(small), "{a} / {small}");

@@ -1,6 +1,7 @@
 //! One call from start to finish. From the outside in: fallback, retry, guard, timeout, call.
 
 pub(crate) mod attempt;
+pub(crate) mod backoff;
 pub(crate) mod fault;
 pub(crate) mod retry;
 pub(crate) mod timeout;

@@ -6,9 +6,10 @@ use crate::error::{or_panic, require};
 use crate::math::{scale_floor, widening_mul};
 use crate::policy::Notice;
 use crate::run::fault::Cause;
-use crate::saved::{Handover, Kind, Persist, Reader, Writer};
+use crate::saved::{Bytes, Handover, Kind, Persist, Reader, Writer};
+use crate::snapshot::Packer;
 use crate::time::Span;
-use crate::{Call, ConfigError, Duration, Instant, Key, Policy, Reason, Refusal, Share, Verdict};
+use crate::{Call, ConfigError, Duration, Instant, Key, Policy, Reason, Refusal, Share, Snapshot, Verdict};
 
 /// A [`Run`](crate::run::Run)'s request for another attempt.
 #[derive(Clone, Copy, Debug)]
@@ -257,9 +258,15 @@ pub struct Retry {
 }
 
 impl Retry {
+    /// A retry with settings that have been checked.
+    #[doc(hidden)]
+    pub const fn from_rule(rule: RetryRule) -> Self {
+        Self { rule, state: RetryState::new(0) }
+    }
+
     /// Up to this many attempts, the first included.
     pub const fn new(attempts: u32) -> Self {
-        Self { rule: or_panic!(RetryRule::new(attempts)), state: RetryState::new(0) }
+        Self::from_rule(or_panic!(RetryRule::new(attempts)))
     }
 
     /// The pause before the first retry: 100 ms by default.
@@ -365,6 +372,25 @@ impl Persist for Retry {
     fn read_state(&mut self, reader: &mut Reader<'_>) {
         if let Some(old) = reader.next(Kind::Retry).and_then(|mut bytes| bytes.read()) {
             self.state.adopt(&self.rule, old, reader.handover);
+        }
+    }
+}
+
+impl Snapshot for Retry {
+    const STATE_LEN: usize = size_of::<RetryState>();
+
+    fn settings(&self, visit: &mut dyn FnMut(&[u8])) {
+        visit(bytes_of(&self.rule));
+    }
+
+    fn pack(&mut self, now: Instant, state: &mut [u8]) {
+        self.state.seen = self.state.seen.max(now);
+        Packer(state).bytes(bytes_of(&self.state));
+    }
+
+    fn unpack(&mut self, now: Instant, elapsed: Duration, state: &[u8]) {
+        if let Some(old) = Bytes(state).read::<RetryState>() {
+            self.state.adopt(&self.rule, old, Handover::wake(old.seen, elapsed, now.max(self.state.seen)));
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The timeout.
 
-use crate::error::require;
+use crate::error::{or_panic, require};
 use crate::policy::Terms;
-use crate::{Call, ConfigError, Duration, Instant, Persist, Policy, Refusal, Setting, Tuning, Verdict};
+use crate::{Call, ConfigError, Duration, Instant, Policy, Refusal, Setting, Tuning, Verdict};
 
 /// Gives each call a deadline, counted from its start. A call that is cut short there has failed.
 ///
@@ -18,8 +18,13 @@ impl Timeout {
     /// # Panics
     /// If that is zero or over 3,000 days.
     pub const fn new(timeout: Duration) -> Self {
-        assert!(timeout.is_setting(), "timeout must be from 1us to 3000d");
-        Self(timeout)
+        or_panic!(Self::try_new(timeout))
+    }
+
+    /// The same, with an error for a time that is out of range.
+    pub const fn try_new(timeout: Duration) -> Result<Self, ConfigError> {
+        require!(timeout.is_setting(), "timeout", "timeout must be from 1us to 3000d");
+        Ok(Self(timeout))
     }
 }
 
@@ -47,10 +52,9 @@ impl Policy for Timeout {
         let Tuning { policy: 0, setting: Setting::Timeout(timeout) } = tuning else {
             return Err(Tuning::MISPLACED);
         };
-        require!(timeout.is_setting(), "timeout", "timeout must be from 1us to 3000d");
-        self.0 = timeout;
+        *self = Self::try_new(timeout)?;
         Ok(())
     }
 }
 
-impl Persist for Timeout {}
+crate::snapshot::no_state!(Timeout);

@@ -4,6 +4,7 @@
 pub(crate) mod blocking;
 pub(crate) mod lock;
 pub(crate) mod permit;
+pub(crate) mod policy;
 
 use core::cell::RefCell;
 

@@ -9,6 +9,7 @@ mod limiters;
 mod run;
 mod settings;
 mod sharing;
+mod snapshot;
 mod state;
 mod wrappers;
 

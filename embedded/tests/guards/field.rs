@@ -13,12 +13,15 @@ fn messages_of_format_1_are_read_and_written() {
         (&[1, 7, 2, 4], 7, Setting::MaxConcurrent(4)),
         (&[1, 1, 3, 0x90, 0x4e], 1, Setting::Timeout(ms(10))),
         (&[1, 1, 4, 0xc0, 0x84, 0x3d], 1, Setting::OpenFor(ms(1_000))),
+        (&[1, 0, 5, 2, 5, 0xc0, 0x84, 0x3d], 0, Setting::OverrideRate(2, Rate::per_second(5))),
+        (&[1, 0, 6, 2, 5, 0xc0, 0x84, 0x3d, 9], 0, Setting::OverrideRateAndBurst(2, Rate::per_second(5), 9)),
     ] {
         assert_eq!(message::decode(bytes), Ok(Tuning::new(policy, setting)));
         assert_eq!(message::encode(Tuning::new(policy, setting), &mut [0; MAX_LEN]), bytes);
     }
-    let longest = Setting::RateAndBurst(Rate::new(u32::MAX, Duration::LONGEST_SETTING), u32::MAX);
-    assert_eq!(message::encode(Tuning::new(255, longest), &mut [0; MAX_LEN]).len(), 20);
+    let longest =
+        Setting::OverrideRateAndBurst(255, Rate::new(u32::MAX, Duration::LONGEST_SETTING), u32::MAX);
+    assert_eq!(message::encode(Tuning::new(255, longest), &mut [0; MAX_LEN]).len(), 21);
 }
 
 #[test]
@@ -33,6 +36,22 @@ fn bad_messages_name_their_fault() {
     ] {
         assert_eq!(message::decode(bytes), Err(error));
     }
+}
+
+#[test]
+fn tuning_one_override_leaves_the_others_and_what_it_has_spent() {
+    let bucket = || TokenBucket::new(Rate::per_hour(1), 2);
+    let named = ["a", "b"].map(|key| (Key::text(key), bucket()));
+    let (mut guard, now) =
+        ((Bulkhead::new(9), Overrides::new(Keyed::<_, 2>::new(bucket(), 7), named)), Instant::ZERO);
+    ["a", "b", "c"].iter().for_each(|key| _ = guard.admit(now, &Call::new().key(key).cost(2)).unwrap());
+
+    let faster = |index| Setting::OverrideRateAndBurst(index, Rate::per_second(1), 5);
+    assert_eq!(guard.tune(now, Tuning::new(1, faster(1))), Ok(()));
+    assert_eq!(guard.tune(now, Tuning::new(1, faster(2))).unwrap_err().field(), "overrides");
+    assert!(bucket().tune(now, Tuning::new(0, faster(0))).is_err());
+    let waits = ["a", "b", "c"].map(|key| guard.admit(now, &Call::new().key(key)).unwrap_err().retry_after());
+    assert_eq!(waits, [3_600_000, 1_000, 3_600_000].map(|millis| Some(ms(millis))));
 }
 
 #[test]

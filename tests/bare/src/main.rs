@@ -103,8 +103,15 @@ fn decide_and_persist<P: Policy + Persist + 'static>() {
     _ = black_box(any::<&mut P>().restore(any(), any(), any()));
 }
 
+#[inline(never)]
+fn sleep<P: Snapshot + 'static>() {
+    _ = black_box(any::<&mut P>().snapshot(any(), any()));
+    _ = black_box(any::<&mut P>().resume(any(), any(), any()));
+}
+
 macro_rules! limiters {
     ($($limiter:ty),+) => {$(
+        sleep::<([$limiter; 2], Keyed<$limiter, 64>)>();
         decide_and_persist::<$limiter>();
         decide_and_persist::<Keyed<$limiter, 64>>();
         black_box(any::<&mut $limiter>().usage(any()));
@@ -194,6 +201,11 @@ extern "C" fn _start() {
     decide_and_persist::<(AccessList, Switch, SystemProtection<2>, DryRun<TimeBreaker>)>();
     decide_and_persist::<Engine<Borrowed, Memory<Borrowed>>>();
     decide::<Engine<Borrowed, CasStore<Borrowed>>>();
+    decide_and_persist::<DefaultPriority<MinOffTime>>();
+    decide::<&SharedPolicy<TokenBucket>>();
+    sleep::<(CountBreaker<20, 2>, TimeBreaker, Retry, Backoff, Switch, MinOffTime)>();
+    sleep::<Overrides<Keyed<TokenBucket, 8>, TokenBucket, 2>>();
+    black_box(any::<&mut Backoff>().next_pause(any::<&mut Retry>(), any()));
 
     _ = black_box(any::<&AtomicTokenBucket>().try_acquire(any(), any()));
     _ = black_box(any::<&Shared<Pool<u32, 2>, &ManualClock>>().try_loan().map(|loan| *loan));
