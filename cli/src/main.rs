@@ -3,11 +3,10 @@
 #![forbid(unsafe_code)]
 
 mod chart;
-mod filled;
+mod generate;
 mod input;
 mod replay;
 mod serve;
-mod unquoted;
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -20,7 +19,7 @@ use indicatif::HumanBytes;
 
 use crate::replay::counted;
 
-/// Checks Weir rule files, replays traffic through them, and serves them to a fleet.
+/// Checks Weir rule files, replays traffic through them, turns them into firmware, and serves them to a fleet.
 #[derive(Parser)]
 #[command(name = "weir", version)]
 enum Command {
@@ -29,6 +28,8 @@ enum Command {
         /// A rule file: JSON if its name ends in .json, and otherwise YAML
         rules: PathBuf,
     },
+    /// Print a rule file as Rust or C for firmware, with a static guard for each resource
+    Generate(generate::Options),
     /// Show what the rules would have done to recorded traffic
     Replay(replay::Options),
     /// Serve live rules, cluster limits and a console to a fleet
@@ -54,6 +55,7 @@ fn run(command: Command) -> Result<()> {
     let mut out = BufWriter::new(io::stdout());
     match command {
         Command::Check { rules } => check(&rules, &mut out)?,
+        Command::Generate(options) => write!(out, "{}", generate::source(&options)?)?,
         Command::Replay(options) => replay::run(&options, &mut out)?,
         Command::Serve(options) => serve::run(options)?,
         Command::Schema => writeln!(out, "{}", serde_json::to_string_pretty(&weir_rules::json_schema())?)?,

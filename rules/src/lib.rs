@@ -1,4 +1,4 @@
-//! Reads Weir rule files, and makes engines that enforce them.
+//! Reads Weir rule files, and makes engines that enforce them, or source for firmware.
 //!
 //! ```
 //! use weir_core::{Call, Guard, Instant};
@@ -28,6 +28,7 @@ mod explain;
 mod file;
 #[doc(hidden)]
 pub mod fleet;
+mod generate;
 mod heap;
 #[doc(hidden)]
 pub mod http;
@@ -42,6 +43,8 @@ mod settings;
 mod shapes;
 mod statistics;
 mod values;
+#[cfg(feature = "yaml")]
+mod yaml;
 
 use std::fmt::Display;
 
@@ -57,6 +60,7 @@ pub use crate::error::suggestion;
 use crate::file::Document;
 #[doc(hidden)]
 pub use crate::file::FleetSection;
+pub use crate::generate::RustOptions;
 #[doc(hidden)]
 pub use crate::heap::{Heap, has_room};
 #[doc(hidden)]

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-static SCHEMA: LazyLock<Value> = LazyLock::new(|| weir_rules::json_schema().into());
+static SCHEMA: LazyLock<Value> = LazyLock::new(|| crate::json_schema().into());
 
 #[derive(Clone, Copy)]
 enum Kind {
