@@ -113,7 +113,7 @@ pub use crate::time::{Duration, Instant};
 pub use crate::tuning::{Setting, Tuning};
 pub use crate::wrapper::Wrapper;
 #[cfg(feature = "std")]
-pub use crate::{clock::StdClock, keyed::HeapKeyed, shared::blocking::Threaded};
+pub use crate::{clock::StdClock, keyed::HeapKeyed, shared::threaded::Threaded};
 
 /// What Weir's own bindings are built from. It may change in any release: do not use it elsewhere.
 #[doc(hidden)]

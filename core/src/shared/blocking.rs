@@ -1,139 +1,98 @@
-//! Sharing between threads, and the calls that block one.
+//! The calls that block their caller.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread::{self, Thread};
-
-use super::lock::Lock;
-use super::{Keeper, Listener, Locked, constructors};
-use crate::run::fault::Cause;
+use super::lock::{Lock, NoLock, SectionLock};
+use super::{Keeper, Listener, Locked};
+use crate::run::fault::{Cause, Report};
 use crate::run::{Run, Step};
 use crate::wait::Waiting;
 use crate::wait::admission::{Admission, Progress};
-use crate::wait::heap::HeapWaitList;
-use crate::wait::list::{Root, Timers, WaitList};
-use crate::{
-    Attempt, Call, ConstClock, Fault, Instant, Lender, Loan, Outcome, Permit, Policy, Refusal, RunError,
-    Sleep, StdClock,
-};
+use crate::wait::list::{Timers, WaitList};
+use crate::{Attempt, Call, Fault, Instant, Lender, Loan, Outcome, Permit, Policy, Refusal, RunError, Sleep};
 
-/// A guard that threads can share and wait on, behind a mutex.
-///
-/// ```
-/// use weir_core::{Call, CountBreaker, Duration, Retry, Threaded, Timeout};
-///
-/// # fn fetch_price(_: Duration) -> Result<u32, std::io::Error> { Err(std::io::ErrorKind::TimedOut.into()) }
-/// static PRICES: Threaded<(Retry, CountBreaker<20>, Timeout)> = Threaded::new((
-///     Retry::new(3).backoff(Duration::from_millis(10)),
-///     CountBreaker::new(),
-///     Timeout::new(Duration::from_secs(2)),
-/// ));
-///
-/// let price = PRICES.run_or(Call::new(), |attempt| Ok(fetch_price(attempt.time_left())?), |_| Some(250));
-/// assert_eq!(price.unwrap(), 250);
-/// ```
-pub type Threaded<P, C = StdClock, O = ()> = Locked<ThreadLock<P>, C, O>;
+/// How a lock's callers block. By default they sleep on the clock, and nothing can wake them sooner.
+pub trait BlockingLock: Lock {
+    /// The number by which the wait list wakes a caller, if it can.
+    type Waiter: Copy + Default + Into<Option<u64>>;
 
-constructors!(ThreadLock, new for <> StdClock, policy => ThreadLock {
-    guard: Mutex::new((policy, HeapWaitList::new(Root::NEW))),
-    sleepers: Mutex::new(BTreeMap::new()),
-});
+    /// Names a caller, for one call.
+    fn new_waiter() -> Self::Waiter {
+        Self::Waiter::default()
+    }
 
-/// A mutex, and the threads that wait.
-#[derive(Debug)]
-pub struct ThreadLock<T> {
-    guard: Mutex<(T, HeapWaitList)>,
-    /// By their waiters' numbers. A thread is put here before it lets go of `guard`, so no wake-up can miss it.
-    sleepers: Mutex<BTreeMap<u64, Thread>>,
-}
+    /// Runs under the lock before each [`sleep`](Self::sleep), so that no wake-up is missed in between.
+    fn will_sleep(&self, _: Self::Waiter) {}
 
-/// Decisions never panic, so a poisoned lock still holds sound state.
-#[inline]
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl<T> ThreadLock<T> {
-    #[cold]
-    fn wake(&self, list: &mut HeapWaitList) {
-        let sleepers = locked(&self.sleepers);
-        core::iter::from_fn(|| list.poll_woken())
-            .filter_map(|waiter| sleepers.get(&waiter))
-            .for_each(Thread::unpark);
+    /// Blocks until then, or until the wait list wakes the caller.
+    fn sleep(&self, _: Self::Waiter, clock: &impl Sleep, until: Instant, _is_queued: bool) {
+        clock.sleep_until(until);
     }
 }
 
-impl<T> Lock for ThreadLock<T> {
-    type Value = T;
-    type List<'a> = HeapWaitList;
-
-    #[inline(always)]
-    fn with<R>(&self, action: impl FnOnce(&mut T, &mut HeapWaitList) -> R) -> Option<R> {
-        let (value, list) = &mut *locked(&self.guard);
-        let result = action(value, list);
-        if list.has_woken() {
-            self.wake(list);
-        }
-        Some(result)
-    }
+impl<T> BlockingLock for NoLock<T> {
+    type Waiter = Option<u64>;
 }
 
-/// One thread's use of a guard, for one call.
-struct Caller<'a, P, C, O> {
-    guard: &'a Threaded<P, C, O>,
-    number: u64,
+impl<T> BlockingLock for SectionLock<T> {
+    type Waiter = Option<u64>;
 }
 
-impl<'a, P: Policy, C: Sleep, O: Listener> Caller<'a, P, C, O> {
-    fn new(guard: &'a Threaded<P, C, O>) -> Self {
-        static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
-        Self { guard, number: NEXT_NUMBER.fetch_add(1, Ordering::Relaxed) }
+/// One caller's use of a guard, for one call.
+struct Caller<'a, L: BlockingLock, C, O> {
+    guard: &'a Locked<L, C, O>,
+    waiter: L::Waiter,
+}
+
+impl<'a, P: Policy, L: BlockingLock<Value = P>, C: Sleep, O: Listener> Caller<'a, L, C, O> {
+    fn new(guard: &'a Locked<L, C, O>) -> Self {
+        Self { guard, waiter: L::new_waiter() }
     }
 
-    fn step<T>(&self, action: impl FnOnce(&mut Waiting<'_, P, HeapWaitList>, Instant) -> T) -> T {
-        self.guard.step(Some(self.number), action)
+    /// A caller that is inside the lock already is refused, as it is by `try_acquire`.
+    fn step<T>(
+        &self,
+        action: impl FnOnce(&mut Waiting<'_, P, L::List<'_>>, Instant) -> T,
+    ) -> Result<T, Refusal> {
+        self.guard.enter_timed(self.waiter.into(), action).ok_or(Refusal::CONTENDED)
     }
 
     /// Repeats `poll` until it gives a value. Otherwise it gives a time to sleep until, and whether the call is queued.
     fn wait_for<T>(
         &self,
-        mut poll: impl FnMut(&mut Waiting<'_, P, HeapWaitList>, Instant) -> Result<T, (Instant, bool)>,
-    ) -> T {
-        let (clock, sleepers) = (&self.guard.clock, &self.guard.lock.sleepers);
+        mut poll: impl FnMut(&mut Waiting<'_, P, L::List<'_>>, Instant) -> Result<T, (Instant, bool)>,
+    ) -> Result<T, Refusal> {
+        let Locked { lock, clock, .. } = self.guard;
         loop {
             let polled = self.step(|guard, now| {
                 guard.list().root().timers =
                     if clock.is_system_clock() { Timers::Fine } else { Timers::Exact };
-                poll(guard, now).inspect_err(|_| _ = locked(sleepers).insert(self.number, thread::current()))
-            });
+                poll(guard, now).inspect_err(|_| lock.will_sleep(self.waiter))
+            })?;
             match polled {
-                Ok(value) => return value,
-                // Another clock, such as a test's, may have its own way to pass time.
-                Err((until, false)) if !clock.is_system_clock() => clock.sleep_until(until),
-                Err((until, _)) => thread::park_timeout((until - clock.now()).into()),
+                Ok(value) => return Ok(value),
+                Err((until, is_queued)) => lock.sleep(self.waiter, clock, until, is_queued),
             }
-            locked(sleepers).remove(&self.number);
         }
     }
 }
 
 /// Cancels a run if its work panics.
-struct Running<'a, P: Policy, C: Sleep, O: Listener> {
-    caller: &'a Caller<'a, P, C, O>,
+struct Running<'a, P: Policy, L: BlockingLock<Value = P>, C: Sleep, O: Listener> {
+    caller: &'a Caller<'a, L, C, O>,
     call: &'a Call<'a>,
     run: Run<P::Claim>,
 }
 
-impl<P: Policy, C: Sleep, O: Listener> Drop for Running<'_, P, C, O> {
+impl<P: Policy, L: BlockingLock<Value = P>, C: Sleep, O: Listener> Drop for Running<'_, P, L, C, O> {
     fn drop(&mut self) {
         if !self.run.is_over() {
-            self.caller.step(|guard, now| self.run.cancel(guard, now, self.call));
+            _ = self.caller.step(|guard, now| self.run.cancel(guard, now, self.call));
         }
     }
 }
 
-impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
+/// These sleep outside the lock. Only a `Threaded` guard can wake its callers, so on a [`Shared`](crate::Shared) or
+/// [`Local`](crate::Local) one they wait for a time but never in a queue: a full bulkhead refuses at once.
+impl<P: Policy, L: BlockingLock<Value = P>, C: Sleep, O: Listener> Locked<L, C, O> {
     /// Blocks while the call is queued or delayed, and then admits or refuses it.
     /// With [`Call::wait_up_to`], it waits out refusals too.
     pub fn acquire(&self, call: Call<'_>) -> Result<Permit<'_, Self>, Refusal> {
@@ -141,7 +100,7 @@ impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
         let decision = Caller::new(self).wait_for(|guard, now| match admission.poll(guard, now, &call) {
             Progress::Ready(decision) => Ok(decision),
             Progress::Wait(until) => Err((until, admission.is_queued())),
-        });
+        })?;
         decision.map(|ticket| Permit::new(self, ticket))
     }
 
@@ -170,7 +129,9 @@ impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
         fallback: impl FnOnce(&RunError<E>) -> Option<T>,
     ) -> Result<T, RunError<E>> {
         let (call, caller) = (&call, &Caller::new(self));
-        let mut running = Running { caller, call, run: caller.step(|guard, now| Run::new(guard, now, call)) };
+        let refused = |refusal| RunError::Refused(refusal, None);
+        let run = caller.step(|guard, now| Run::new(guard, now, call)).map_err(refused)?;
+        let mut running = Running { caller, call, run };
         let run = &mut running.run;
         let mut last_error = None;
         loop {
@@ -178,14 +139,12 @@ impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
                 Step::Wait(until) => Err((until, run.is_queued())),
                 step => Ok((step, run.attempt(now))),
             });
-            match next {
+            match next.map_err(refused)? {
                 (Step::Wait(_) | Step::Recover, _) => {}
                 (Step::Call(_), attempt) => {
                     let result = work(attempt);
-                    let report = result
-                        .as_ref()
-                        .map_or_else(Into::into, |_| crate::run::fault::Report::from(Outcome::Success));
-                    caller.step(|guard, now| run.report(guard, now, call, report));
+                    let report = result.as_ref().map_or_else(Into::into, |_| Report::from(Outcome::Success));
+                    _ = caller.step(|guard, now| run.report(guard, now, call, report));
                     match result {
                         Ok(value) => return Ok(value),
                         Err(fault) => last_error = Some(fault.into_error()),
@@ -194,7 +153,7 @@ impl<P: Policy, C: Sleep, O: Listener> Threaded<P, C, O> {
                 (Step::FallBack(cause), _) => {
                     let error = RunError::new(cause, last_error);
                     let value = fallback(&error).ok_or(error)?;
-                    caller.step(|guard, now| run.fell_back(guard, now, call));
+                    _ = caller.step(|guard, now| run.fell_back(guard, now, call));
                     return Ok(value);
                 }
                 (Step::Done(end), _) => {

@@ -1,10 +1,11 @@
 //! A guard with a clock and a lock, for use through a shared reference.
 
-#[cfg(feature = "std")]
-pub(crate) mod blocking;
+mod blocking;
 pub(crate) mod lock;
 pub(crate) mod permit;
 pub(crate) mod policy;
+#[cfg(feature = "std")]
+pub(crate) mod threaded;
 
 use core::cell::RefCell;
 

@@ -201,3 +201,66 @@ fn cancelling_at_any_step_leaves_nothing_held() {
         );
     }
 }
+
+/// The guards that need no `std`.
+macro_rules! blocking_tests {
+    ($module:ident, $guard:ident) => {
+        mod $module {
+            use super::*;
+
+            fn shared<P>(policy: P) -> $guard<P, ManualClock> {
+                $guard::with_clock(policy, ManualClock::new())
+            }
+
+            #[test]
+            fn a_run_backs_off_outside_the_lock_and_then_falls_back() {
+                let guard = shared(Measured::new(Retry::new(3).backoff(ms(100)).jitter(STEADY)));
+                let mut starts = Vec::new();
+                let work = |_| {
+                    starts.push(guard.with(|_, now| now));
+                    failure()
+                };
+                assert_eq!(guard.run_or(*CALL, work, |_| Some(7)), Ok(7));
+                assert_eq!(starts, [0, 100, 300].map(at));
+                assert_eq!(guard.run(*CALL, |_| failure()), Err(RunError::Failed(9)));
+                assert_eq!(
+                    guard.with(|guard, _| (guard.stats().failed(), guard.stats().in_flight())),
+                    (6, 0)
+                );
+            }
+
+            #[test]
+            fn acquire_sleeps_through_a_delay_and_waits_out_a_refusal_if_asked() {
+                let pacer = shared(LeakyBucket::new(Rate::per_second(10)).queue(1));
+                let starts = [(); 3].map(|()| pacer.acquire(*CALL).map(|_| pacer.clock().now()));
+                assert_eq!(starts, [0, 100, 200].map(at).map(Ok));
+
+                let bucket = shared(TokenBucket::new(Rate::per_second(1), 1));
+                let start = |call| bucket.acquire(call).map(|_| bucket.clock().now()).ok();
+                let calls = [*CALL, *CALL, CALL.wait_up_to(ms(999)), CALL.wait_up_to(ms(1_000))];
+                assert_eq!(calls.map(start), [Some(at(0)), None, None, Some(at(1_000))]);
+            }
+
+            #[test]
+            fn a_full_bulkhead_refuses_at_once_since_nothing_could_wake_the_caller() {
+                let guard = shared(Queued::<_, 4>::new(Bulkhead::new(1)));
+                let _held = guard.acquire(*CALL).unwrap();
+                assert_eq!(guard.acquire(*CALL).unwrap_err().reason(), Reason::BulkheadFull);
+                assert_eq!(guard.clock().now(), at(0));
+            }
+
+            #[test]
+            fn a_call_from_inside_the_lock_is_refused() {
+                let guard = shared(Retry::new(2));
+                guard.with(|_, _| {
+                    let refusal = guard.try_acquire().unwrap_err();
+                    assert_eq!(guard.acquire(*CALL).unwrap_err(), refusal);
+                    assert_eq!(guard.run(*CALL, |_| failure()), Err(RunError::Refused(refusal, None)));
+                });
+            }
+        }
+    };
+}
+
+blocking_tests!(in_a_critical_section, Shared);
+blocking_tests!(with_no_lock, Local);

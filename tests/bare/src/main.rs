@@ -209,6 +209,10 @@ extern "C" fn _start() {
 
     _ = black_box(any::<&AtomicTokenBucket>().try_acquire(any(), any()));
     _ = black_box(any::<&Shared<Pool<u32, 2>, &ManualClock>>().try_loan().map(|loan| *loan));
+    let blocking: &Shared<(Retry, CountBreaker<8>, LeakyBucket, Timeout), &CounterClock, fn(Event)> = any();
+    _ = black_box(blocking.acquire(any()));
+    _ = black_box(blocking.run(any(), |_| any::<Result<u8, Fault<u8>>>()));
+    _ = black_box(blocking.run_or(any(), |_| any::<Result<u8, Fault<u8>>>(), |_| any()));
     any::<&mut TimeBreaker>().reconfigure(any(), any());
     any::<&mut AdaptiveBulkhead>().reconfigure(any());
     black_box(any::<&AdaptiveBulkhead>().limit());
