@@ -35,7 +35,8 @@
 //! Constructors are `const`, and panic on a bad setting, which in a `static` is a compile error. After that,
 //! nothing allocates or panics, except that a thread that has to wait takes its place on the heap.
 //!
-//! Features: `std` adds `Threaded`, `StdClock` and `HeapKeyed`; `defmt` and `serde` add their traits.
+//! Features: `std` adds `Threaded`, `StdClock` and `HeapKeyed`; `defmt` and `serde` add their traits;
+//! `embassy-time` converts [`Duration`] to and from embassy's.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -52,6 +53,8 @@ mod chain;
 mod clock;
 mod cluster;
 mod degrade;
+#[cfg(feature = "embassy-time")]
+mod embassy;
 mod engine;
 mod error;
 mod event;

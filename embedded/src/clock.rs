@@ -1,6 +1,6 @@
 //! Clocks that a task can sleep on.
 
-use weir_core::{Clock, ConstClock, Instant, Sleep};
+use weir_core::{Clock, Instant};
 
 /// A clock that a task can sleep on. Implement it to wait on a timer other than embassy's, such as RTIC's.
 pub trait AsyncSleep: Clock {
@@ -15,31 +15,8 @@ impl<C: AsyncSleep> AsyncSleep for &C {
 }
 
 /// embassy-time's clock, at whatever tick rate the application chose.
+///
+/// Without the `embassy-time` feature it is no [`Clock`], so name your own: `AsyncShared<P, MyClock>`.
 #[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct EmbassyClock;
-
-impl Clock for EmbassyClock {
-    #[inline]
-    fn now(&self) -> Instant {
-        Instant::from_micros(embassy_time::Instant::now().as_micros())
-    }
-}
-
-impl ConstClock for EmbassyClock {
-    const NEW: Self = Self;
-}
-
-/// It spins, as embassy's blocking delay does.
-impl Sleep for EmbassyClock {}
-
-impl AsyncSleep for EmbassyClock {
-    fn wait_until(&self, deadline: Instant) -> impl Future<Output = ()> {
-        use embassy_time::{Duration, Instant, Timer};
-
-        let tick = Instant::try_from_micros(deadline.as_micros()).unwrap_or(Instant::MAX);
-        // The conversion rounds down, and a task that woke a tick early would spin until the next.
-        let is_early = tick < Instant::MAX && tick.as_micros() < deadline.as_micros();
-        Timer::at(tick + Duration::from_ticks(is_early.into()))
-    }
-}

@@ -24,12 +24,15 @@
 //!
 //! All of [`weir_core`] is re-exported. The application chooses the `critical-section` implementation and, if it
 //! uses [`EmbassyClock`], the time driver and its tick rate. The `defmt` feature makes every type loggable.
+//! Without the default `embassy-time` feature, bring a [`Clock`] and an [`AsyncSleep`] of your own.
 
 #![no_std]
 
 mod channel;
 mod clock;
 mod device;
+#[cfg(feature = "embassy-time")]
+mod embassy;
 #[cfg(feature = "postcard")]
 pub mod message;
 mod running;

@@ -62,3 +62,20 @@ fn a_limit_holds_across_the_wrap_of_a_millisecond_counter() {
     };
     assert_eq!([4_294_967_000, 200, 704].map(at), [Ok(()), Err(Some(ms(504))), Ok(())]);
 }
+
+#[test]
+fn a_duration_rounds_up_to_a_tick_and_down_to_a_microsecond() {
+    let ticks = |micros| embassy_time::Duration::from(Duration::from_micros(micros)).as_ticks();
+    assert_eq!([0, 1, 30, 31, 15_625, 1_000_000].map(ticks), [0, 1, 1, 2, 512, 32_768]);
+
+    let micros = |ticks| Duration::from(embassy_time::Duration::from_ticks(ticks)).as_micros();
+    assert_eq!([0, 1, 2, 512, 32_768].map(micros), [0, 30, 61, 15_625, 1_000_000]);
+    assert!((0..100_000).all(|count| ticks(micros(count)) == count));
+}
+
+#[test]
+fn the_longest_durations_convert_without_overflow() {
+    let for_ever = embassy_time::Duration::from(Duration::MAX);
+    assert_eq!(u128::from(for_ever.as_ticks()), (u128::from(u64::MAX) * 32_768).div_ceil(1_000_000));
+    assert_eq!([for_ever, embassy_time::Duration::MAX].map(Duration::from), [Duration::MAX; 2]);
+}
