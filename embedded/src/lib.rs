@@ -17,7 +17,7 @@
 //! |---|---|
 //! | decide at once, in a task or an interrupt | [`Shared`], on [`EmbassyClock`] or your own [`CounterClock`] |
 //! | wait, queue, time out, retry and fall back | [`AsyncShared`] |
-//! | guard an I2C or SPI device, or pace a writer | [`Guarded`], [`SharedBus`] |
+//! | guard an I2C or SPI device, pace a writer, or budget flash wear | [`Guarded`], [`SharedBus`] |
 //! | drain what an interrupt produces, at a rate | [`PacedChannel`] |
 //! | keep a log from flooding | [`throttled!`] |
 //! | change a limit in the field | `message`, with the `postcard` feature |
@@ -47,6 +47,7 @@ pub use weir_core::*;
 
 pub use crate::channel::PacedChannel;
 pub use crate::clock::{AsyncSleep, EmbassyClock};
+pub use crate::device::flash::GuardedFlash;
 pub use crate::device::i2c::{GuardedI2c, SharedI2c};
 pub use crate::device::recovery::{RecoveryFn, Trouble};
 pub use crate::device::spi::{GuardedSpi, SharedSpi};

@@ -3,6 +3,7 @@
 use core::fmt;
 
 use embedded_hal::{i2c, spi};
+use embedded_storage::nor_flash::{NorFlashError, NorFlashErrorKind};
 use weir_core::{Refusal, RunError};
 
 /// Why a guarded transfer failed. It is a [`RunError`] that has the error traits of the buses.
@@ -74,5 +75,11 @@ impl<E: embedded_io::Error> embedded_io::Error for BusError<E> {
             Self::TimedOut => embedded_io::ErrorKind::TimedOut,
             _ => self.last_error().map_or(embedded_io::ErrorKind::Other, E::kind),
         }
+    }
+}
+
+impl<E: NorFlashError> NorFlashError for BusError<E> {
+    fn kind(&self) -> NorFlashErrorKind {
+        self.last_error().map_or(NorFlashErrorKind::Other, E::kind)
     }
 }

@@ -1,7 +1,8 @@
-//! A device behind a guard: what I2C, SPI and writers have in common.
+//! A device behind a guard: what I2C, SPI, writers and flash have in common.
 
 pub(crate) mod bus;
 pub(crate) mod error;
+pub(crate) mod flash;
 pub(crate) mod i2c;
 pub(crate) mod recovery;
 pub(crate) mod spi;
@@ -22,6 +23,7 @@ use crate::shown_by_name;
 /// | `I2c` | [`Guarded::i2c`] | [`SharedBus::i2c`](crate::SharedBus::i2c) |
 /// | `SpiDevice` | [`Guarded::spi`] | [`SharedBus::spi`](crate::SharedBus::spi) |
 /// | `Write` | [`Guarded::writer`] | |
+/// | `NorFlash` | [`Guarded::flash`] | |
 ///
 /// With an [`AsyncShared`](crate::AsyncShared) guard it has both the async trait and the blocking one, and with a
 /// [`Shared`](crate::Shared) guard the blocking one. A blocking transfer cannot be cut short: give the breaker a

@@ -3,6 +3,7 @@
 mod clock;
 mod devices;
 mod field;
+mod flash;
 mod mocks;
 mod shared_bus;
 mod tasks;
