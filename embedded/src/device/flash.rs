@@ -24,7 +24,8 @@ impl<F: ErrorType, G> GuardedFlash<F, G> {
     /// is admitted or none. Once it has begun it stays charged, even if it fails or its future is dropped.
     ///
     /// Reads and writes pass straight through. A range that is unaligned or out of bounds is a call that costs
-    /// nothing, and gets the flash's own error. If the flash erases it all the same, it is charged afterwards.
+    /// nothing, and so gets the flash's own error unless the guard is refusing every call. If the flash erases it
+    /// all the same, it is charged afterwards.
     pub const fn flash(flash: F, guard: G) -> Self {
         Self::new(Wired::new(flash), guard, OverFlash)
     }

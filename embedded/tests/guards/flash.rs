@@ -152,10 +152,16 @@ mod blocking_code {
     #[test]
     fn a_bad_range_gets_the_error_of_the_flash_and_costs_nothing() {
         assert_bad_ranges_are_free(budget(1));
-        assert_bad_ranges_are_free(LeakyBucket::new(Rate::per_hour(1)));
         assert_bad_ranges_are_free(FixedWindow::new(Rate::per_hour(1)));
         assert_bad_ranges_are_free(SlidingWindow::<4>::new(Rate::per_hour(1)));
         assert_bad_ranges_are_free(SlidingLog::<4>::new(Rate::per_hour(1)));
+    }
+
+    #[test]
+    fn a_guard_that_refuses_every_call_keeps_a_bad_range_from_the_flash_too() {
+        let guard = blocking(LeakyBucket::new(Rate::per_hour(1)));
+        let mut flash = Guarded::flash(Chip::default(), &guard);
+        assert_eq!([SECTOR, 1].map(|to| flash.erase(0, to)), [Ok(()), refused(1)]);
     }
 
     /// How many of ten erases of half a sector get through.
