@@ -6,6 +6,17 @@ use embedded_hal::spi::Operation as Spi;
 use crate::mocks::{Mock, NACK, Reply::*};
 use crate::*;
 
+/// A sensor that takes each command and then refuses the read, for this many readings.
+fn half_dead(readings: usize) -> Mock {
+    Mock::new([Answer, Absent].repeat(readings))
+}
+
+/// One opens on three failures in a row, and the other when most of ten calls fail.
+fn breakers() -> [CountBreaker<10>; 2] {
+    let breaker = |rate| CountBreaker::new().failure_rate(Share::percent(rate));
+    [breaker(100).consecutive_failures(3), breaker(60)]
+}
+
 mod blocking_code {
     use embedded_hal::i2c::I2c;
     use embedded_hal::spi::SpiDevice;
@@ -129,6 +140,30 @@ mod blocking_code {
         assert_eq!(guard.with(|breaker, now| breaker.state(now)), BreakerState::Closed);
     }
 
+    fn measure<B: I2c>(bus: &mut B) -> Result<(), B::Error> {
+        bus.write(1, &[0])?;
+        bus.read(1, &mut [0])
+    }
+
+    #[test]
+    fn a_breaker_on_single_transactions_misses_a_sensor_that_refuses_only_reads() {
+        for guard in breakers().map(blocking) {
+            let mut device = Guarded::i2c(half_dead(50), &guard);
+            assert_eq!([(); 50].map(|()| measure(&mut device)), [Err(BusError::Failed(NACK)); 50]);
+            assert_eq!(guard.with(|breaker, now| breaker.state(now)), BreakerState::Closed);
+        }
+    }
+
+    #[test]
+    fn a_breaker_on_whole_readings_opens_for_a_sensor_that_refuses_only_reads() {
+        for (guard, readings) in breakers().map(blocking).iter().zip([3, 10]) {
+            let mut device = Guarded::i2c(half_dead(50), guard);
+            assert!((0..50).all(|_| device.run_blocking(|bus, _| Ok(measure(bus)?)).is_err()));
+            assert_eq!(device.inner().history(), ["succeed", "absent"].repeat(readings));
+            assert_eq!(guard.with(|breaker, now| breaker.state(now)), BreakerState::Open);
+        }
+    }
+
     #[test]
     fn a_low_battery_sheds_a_low_priority_device() {
         let guard = blocking(SystemProtection::new([Gauge::below(20).sheds_only_low()]));
@@ -217,5 +252,20 @@ mod async_code {
         assert_eq!(Guarded::i2c(bus.clone(), &guard).run(reading).await, Ok(()));
         assert_eq!(bus.history(), ["succeed", "fail", "set up", "succeed", "succeed"]);
         assert_eq!(guard.with(|guard, _| (guard.stats().admitted(), guard.stats().failed())), (2, 1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_breaker_on_whole_readings_opens_for_a_sensor_that_refuses_only_reads() {
+        let measure = async |bus: &mut Mock, _| {
+            I2c::write(bus, 1, &[0]).await?;
+            Ok(I2c::read(bus, 1, &mut [0]).await?)
+        };
+        for (guard, readings) in breakers().map(shared).iter().zip([3, 10]) {
+            let mut device = Guarded::i2c(half_dead(50), guard);
+            for _ in 0..readings {
+                assert_eq!(device.run(measure).await, Err(RunError::Failed(NACK)));
+            }
+            assert!(matches!(device.run(measure).await, Err(RunError::Refused(..))));
+        }
     }
 }
