@@ -43,6 +43,8 @@ mod waits;
 mod wakers;
 
 #[doc(no_inline)]
+pub use embedded_hal_bus::spi::DeviceError;
+#[doc(no_inline)]
 pub use weir_core::*;
 
 pub use crate::channel::PacedChannel;
@@ -50,7 +52,7 @@ pub use crate::clock::{AsyncSleep, EmbassyClock};
 pub use crate::device::flash::GuardedFlash;
 pub use crate::device::i2c::{GuardedI2c, SharedI2c};
 pub use crate::device::recovery::{RecoveryFn, Trouble};
-pub use crate::device::spi::{GuardedSpi, SharedSpi};
+pub use crate::device::spi::{GuardedSpi, SharedSpi, TrySharedSpi};
 pub use crate::device::{Guarded, bus::SharedBus, error::BusError, writer::GuardedWriter};
 pub use crate::shared::AsyncShared;
 pub use crate::throttle::Throttle;

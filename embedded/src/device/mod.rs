@@ -1,6 +1,7 @@
 //! A device behind a guard: what I2C, SPI, writers and flash have in common.
 
 pub(crate) mod bus;
+mod chip_select;
 pub(crate) mod error;
 pub(crate) mod flash;
 pub(crate) mod i2c;
@@ -21,7 +22,7 @@ use crate::shown_by_name;
 /// | For | That it owns | On a [`SharedBus`](crate::SharedBus) |
 /// |---|---|---|
 /// | `I2c` | [`Guarded::i2c`] | [`SharedBus::i2c`](crate::SharedBus::i2c) |
-/// | `SpiDevice` | [`Guarded::spi`] | [`SharedBus::spi`](crate::SharedBus::spi) |
+/// | `SpiDevice` | [`Guarded::spi`] | [`SharedBus::spi`](crate::SharedBus::spi), [`try_spi`](crate::SharedBus::try_spi) |
 /// | `Write` | [`Guarded::writer`] | |
 /// | `NorFlash` | [`Guarded::flash`] | |
 ///

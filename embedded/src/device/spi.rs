@@ -7,9 +7,10 @@ use embedded_hal::digital::{self, OutputPin};
 use embedded_hal::spi::{Error, ErrorType, Operation, SpiBus, SpiDevice};
 use embedded_hal_async::delay::DelayNs as AsyncDelayNs;
 use embedded_hal_async::spi::{SpiBus as AsyncSpiBus, SpiDevice as AsyncSpiDevice};
-use embedded_hal_bus::spi::{DeviceError, ExclusiveDevice};
+use embedded_hal_bus::spi::DeviceError;
 
 use super::bus::{Access, SharedBus, Wired};
+use super::chip_select::{ChipSelect, FromDeviceError};
 use super::error::BusError;
 use super::recovery::Recovery;
 use super::transfer::{AsyncGuard, BlockingGuard};
@@ -18,9 +19,6 @@ use super::{Effect, Guarded, Method};
 /// `S` is a [`ChipSelect`] on a shared bus, and `()` for a device that works its own.
 #[derive(Debug)]
 pub struct OverSpi<S>(S);
-
-#[derive(Debug)]
-pub struct ChipSelect<P, D>(P, D);
 
 impl<D: ErrorType, G> GuardedSpi<D, G> {
     /// Guards an SPI device. A timeout drops its transaction, and not every `SpiDevice` then releases its
@@ -37,56 +35,40 @@ pub type GuardedSpi<D, G, R = ()> = Guarded<Wired<D>, G, <D as ErrorType>::Error
 pub type SharedSpi<'a, B, P, D, G, R = (), const WAITING: usize = 8> =
     Guarded<&'a SharedBus<B, WAITING>, G, <B as ErrorType>::Error, OverSpi<ChipSelect<P, D>>, R>;
 
+/// What [`SharedBus::try_spi`] gives, for a chip select `P` and a delay `D`.
+pub type TrySharedSpi<'a, B, P, D, G, R = (), const WAITING: usize = 8> = Guarded<
+    &'a SharedBus<B, WAITING>,
+    G,
+    DeviceError<<B as ErrorType>::Error, <P as digital::ErrorType>::Error>,
+    OverSpi<ChipSelect<P, D>>,
+    R,
+>;
+
 impl<B: ErrorType, const WAITING: usize> SharedBus<B, WAITING> {
     /// One SPI device on the bus, behind its own guard. `delay` serves a transaction's pauses.
     /// The chip select is released however a transaction ends.
-    pub fn spi<P, D, G>(
-        &self,
-        mut chip_select: P,
-        delay: D,
-        guard: G,
-    ) -> SharedSpi<'_, B, P, D, G, (), WAITING>
+    pub fn spi<P, D, G>(&self, chip_select: P, delay: D, guard: G) -> SharedSpi<'_, B, P, D, G, (), WAITING>
     where
         P: OutputPin<Error = Infallible>,
     {
-        let Ok(()) = chip_select.set_high();
-        Guarded::new(self, guard, OverSpi(ChipSelect(chip_select, delay)))
-    }
-}
-
-/// A chip select that is released when it is dropped. Left low, its device would garble the others' transfers.
-struct Released<'a, P: OutputPin>(&'a mut P);
-
-impl<P: OutputPin> digital::ErrorType for Released<'_, P> {
-    type Error = P::Error;
-}
-
-impl<P: OutputPin> OutputPin for Released<'_, P> {
-    fn set_low(&mut self) -> Result<(), P::Error> {
-        self.0.set_low()
+        let Ok(select) = ChipSelect::new(chip_select, delay);
+        Guarded::new(self, guard, OverSpi(select))
     }
 
-    fn set_high(&mut self) -> Result<(), P::Error> {
-        self.0.set_high()
+    /// Like [`spi`](Self::spi), for a chip select that can fail, such as one on an I/O expander. A transfer's error
+    /// is then a [`DeviceError`], which says whether the bus or the pin failed. A release that fails is tried again
+    /// at once, and before this device's next transaction.
+    ///
+    /// # Errors
+    /// The pin's, if it cannot be set high to begin with.
+    pub fn try_spi<P: OutputPin, D, G>(
+        &self,
+        chip_select: P,
+        delay: D,
+        guard: G,
+    ) -> Result<TrySharedSpi<'_, B, P, D, G, (), WAITING>, P::Error> {
+        Ok(Guarded::new(self, guard, OverSpi(ChipSelect::new(chip_select, delay)?)))
     }
-}
-
-impl<P: OutputPin> Drop for Released<'_, P> {
-    fn drop(&mut self) {
-        _ = self.set_high();
-    }
-}
-
-impl<P: OutputPin<Error = Infallible>, D> ChipSelect<P, D> {
-    fn device<B>(&mut self, bus: B) -> ExclusiveDevice<B, Released<'_, P>, &mut D> {
-        let Ok(device) = ExclusiveDevice::new(bus, Released(&mut self.0), &mut self.1);
-        device
-    }
-}
-
-fn bus_error<E>(error: DeviceError<E, Infallible>) -> E {
-    let DeviceError::Spi(error) = error;
-    error
 }
 
 fn effect<W>(operations: &[Operation<'_, W>]) -> Effect {
@@ -182,36 +164,39 @@ where
 
 impl<A, G, E, R, W, P, D> SpiDevice<W> for Guarded<A, G, E, OverSpi<ChipSelect<P, D>>, R>
 where
-    A: Access<Bus: SpiBus<W, Error = E>>,
+    A: Access<Bus: SpiBus<W>>,
     G: BlockingGuard,
-    E: Error,
+    E: Error + FromDeviceError<<A::Bus as ErrorType>::Error, P::Error>,
     R: Recovery<A::Bus>,
     W: Copy + 'static,
-    P: OutputPin<Error = Infallible>,
+    P: OutputPin,
     D: DelayNs,
 {
     fn transaction(&mut self, operations: &mut [Operation<'_, W>]) -> Result<(), Self::Error> {
         let ((job, judge), select) = (self.habits.job(effect(operations)), &mut self.kind.0);
+        let judge = |error| judge(E::from_device_error(error));
         Ok(self.route.blocking(job, |bus, _| {
-            select.device(bus).transaction(operations).map_err(bus_error).map_err(judge)
+            select.device(bus).map_err(judge)?.transaction(operations).map_err(judge)
         })?)
     }
 }
 
 impl<A, G, E, R, W, P, D> AsyncSpiDevice<W> for Guarded<A, G, E, OverSpi<ChipSelect<P, D>>, R>
 where
-    A: Access<Bus: AsyncSpiBus<W, Error = E>>,
+    A: Access<Bus: AsyncSpiBus<W>>,
     G: AsyncGuard,
-    E: Error,
+    E: Error + FromDeviceError<<A::Bus as ErrorType>::Error, P::Error>,
     R: Recovery<A::Bus>,
     W: Copy + 'static,
-    P: OutputPin<Error = Infallible>,
+    P: OutputPin,
     D: AsyncDelayNs,
 {
     async fn transaction(&mut self, operations: &mut [Operation<'_, W>]) -> Result<(), Self::Error> {
         let ((job, judge), select) = (self.habits.job(effect(operations)), &mut self.kind.0);
+        let judge = |error| judge(E::from_device_error(error));
         let work = async |bus: &mut A::Bus, _| {
-            select.device(bus).transaction(operations).await.map_err(bus_error).map_err(judge)
+            let mut device = select.device(bus).map_err(judge)?;
+            device.transaction(operations).await.map_err(judge)
         };
         Ok(self.route.awaited(job, work).await?)
     }

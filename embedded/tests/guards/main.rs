@@ -1,5 +1,6 @@
 //! Tasks and devices on a clock that jumps to the next deadline. `tests/firmware` runs them on emulated chips.
 
+mod chip_select;
 mod clock;
 mod devices;
 mod field;
