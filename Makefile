@@ -3,7 +3,7 @@
 CROSS := $(CURDIR)/tests/setup/targets.sh
 TOOLS := $(CURDIR)/tests/setup/tools.sh
 EMULATOR := $(CROSS) $(TOOLS) qemu defmt-print --
-FIRMWARE := tests/bare tests/firmware/chip examples/firmware/qemu examples/firmware/rp2040
+FIRMWARE := tests/bare tests/firmware/chip examples/firmware/qemu examples/firmware/rp2040 examples/firmware/rtic
 M0 := thumbv6m-none-eabi
 M4 := thumbv7em-none-eabihf
 NODE_TEST := node --test --test-concurrency=1 --test-timeout=300000 --test-reporter=spec
@@ -17,7 +17,7 @@ export PATH := $(CURDIR)/node_modules/.bin:$(PATH)
 
 .PHONY: test lint test-api test-host test-package test-cross test-firmware test-js test-proxy test-alike test-fleet
 .PHONY: dist dist-js dist-proxy bench budget fuzz schema api
-.PHONY: run-firmware run-storm run-radio run-node run-worker run-envoy run-fleet
+.PHONY: run-firmware run-storm run-radio run-rtic run-node run-worker run-envoy run-fleet
 
 test: lint test-api test-host test-package test-cross test-firmware test-js test-proxy test-alike test-fleet
 
@@ -117,6 +117,9 @@ run-firmware:
 
 run-storm run-radio: run-%:
 	cd examples/firmware/qemu && $(EMULATOR) cargo run -q --locked --release --target $(M0) --bin $*
+
+run-rtic:
+	cd examples/firmware/rtic && $(EMULATOR) cargo run -q --locked --release
 
 run-node: dist-js
 	tsx examples/node/server.ts
