@@ -109,6 +109,15 @@ fn sleep<P: Snapshot + 'static>() {
     _ = black_box(any::<&mut P>().resume(any(), any(), any()));
 }
 
+#[inline(never)]
+fn block<P: Policy + 'static>() {
+    let shared: &Shared<P, &CounterClock, fn(Event)> = any();
+    let work = |_| any::<Result<u8, Fault<u8>>>();
+    _ = black_box(shared.acquire(any()));
+    _ = black_box(shared.run(any(), work));
+    _ = black_box(shared.run_or(any(), work, |_| any()));
+}
+
 macro_rules! limiters {
     ($($limiter:ty),+) => {$(
         sleep::<([$limiter; 2], Keyed<$limiter, 64>)>();
@@ -209,10 +218,7 @@ extern "C" fn _start() {
 
     _ = black_box(any::<&AtomicTokenBucket>().try_acquire(any(), any()));
     _ = black_box(any::<&Shared<Pool<u32, 2>, &ManualClock>>().try_loan().map(|loan| *loan));
-    let blocking: &Shared<(Retry, CountBreaker<8>, LeakyBucket, Timeout), &CounterClock, fn(Event)> = any();
-    _ = black_box(blocking.acquire(any()));
-    _ = black_box(blocking.run(any(), |_| any::<Result<u8, Fault<u8>>>()));
-    _ = black_box(blocking.run_or(any(), |_| any::<Result<u8, Fault<u8>>>(), |_| any()));
+    block::<(Retry, CountBreaker<8>, LeakyBucket, Timeout)>();
     any::<&mut TimeBreaker>().reconfigure(any(), any());
     any::<&mut AdaptiveBulkhead>().reconfigure(any());
     black_box(any::<&AdaptiveBulkhead>().limit());
