@@ -114,6 +114,22 @@ async fn a_retry_that_finds_the_queue_for_the_bus_full_keeps_the_error_before_it
     assert_eq!(results, [Err(refused), Ok(()), Ok(())]);
 }
 
+/// Generic code sees the bus's own error, where the pin cannot fail.
+fn spi_device<B: embedded_hal_async::spi::SpiBus, P: Policy>(
+    bus: &SharedBus<B>,
+    pin: impl embedded_hal::digital::OutputPin<Error = std::convert::Infallible>,
+    guard: &AsyncShared<P, Virtual>,
+) -> impl SpiDevice<Error = BusError<B::Error>> {
+    bus.spi(pin, NoDelay, guard)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pin_that_cannot_fail_adds_nothing_to_the_error_of_the_bus() {
+    let (bus, guard) = (SharedBus::new(Mock::new([Fail])), shared(retry(1)));
+    let result = spi_device(&bus, Mock::default(), &guard).write(&[1]).await;
+    assert_eq!(result, Err(BusError::Failed(embedded_hal::spi::ErrorKind::Overrun)));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_chip_select_is_released_however_a_transaction_ends() {
     let mock = Mock::new([Hang, Hang]);
