@@ -3,7 +3,8 @@
 CROSS := $(CURDIR)/tests/setup/targets.sh
 TOOLS := $(CURDIR)/tests/setup/tools.sh
 EMULATOR := $(CROSS) $(TOOLS) qemu defmt-print --
-FIRMWARE := tests/bare tests/firmware/chip examples/firmware/qemu examples/firmware/rp2040 examples/firmware/rtic
+C_EMULATOR := $(CROSS) $(TOOLS) qemu defmt-print arm-gcc cmake c++ --
+FIRMWARE := embedded/c tests/bare tests/firmware/chip examples/firmware/qemu examples/firmware/rp2040 examples/firmware/rtic
 M0 := thumbv6m-none-eabi
 M4 := thumbv7em-none-eabihf
 NODE_TEST := node --test --test-concurrency=1 --test-timeout=300000 --test-reporter=spec
@@ -16,15 +17,18 @@ NODE_TOOLS := node_modules/.package-lock.json
 export PATH := $(CURDIR)/node_modules/.bin:$(PATH)
 
 .PHONY: test lint test-api test-host test-package test-cross test-firmware test-js test-proxy test-alike test-fleet
-.PHONY: dist dist-js dist-proxy bench budget fuzz schema api
-.PHONY: run-firmware run-storm run-radio run-rtic run-node run-worker run-envoy run-fleet
+.PHONY: dist dist-js dist-proxy dist-c bench budget fuzz schema api
+.PHONY: run-firmware run-storm run-radio run-rtic run-c run-node run-worker run-envoy run-fleet
 
 test: lint test-api test-host test-package test-cross test-firmware test-js test-proxy test-alike test-fleet
 
 $(NODE_TOOLS): package-lock.json
 	npm ci --ignore-scripts
 
-dist: dist-js dist-proxy
+dist: dist-js dist-proxy dist-c
+
+dist-c:
+	$(CROSS) $(TOOLS) cbindgen -- embedded/c/dist.sh dist/c
 
 dist-proxy: $(NODE_TOOLS)
 	$(CROSS) tests/setup/wasm.sh weir-proxy proxy
@@ -51,7 +55,7 @@ lint: dist-js
 	done
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --all-features -p weir-core -p weir-embedded -p weir-rules
 
-test-api: dist-js
+test-api: dist-js dist-c
 	cargo test -q --locked -p weir-api
 	tests/api/list.sh $(TARGET)/api
 	@diff -ru tests/api/released $(TARGET)/api || { \
@@ -66,9 +70,9 @@ test-package:
 test-cross:
 	$(CROSS) tests/bare/link.sh
 
-test-firmware:
-	$(EMULATOR) cargo test --locked -p weir-firmware-tests
-	$(EMULATOR) cargo run -q --locked -p weir-firmware-tests
+test-firmware: dist-c
+	$(C_EMULATOR) cargo test --locked -p weir-firmware-tests
+	$(C_EMULATOR) cargo run -q --locked -p weir-firmware-tests
 	cd examples/firmware/rp2040 && $(CROSS) cargo build --locked --release --target-dir $(CURDIR)/target
 
 test-js: dist-js
@@ -77,17 +81,17 @@ test-js: dist-js
 test-proxy: dist-proxy
 	$(TOOLS) envoy -- $(NODE_TEST) tests/proxy/*.test.mjs
 
-test-alike: dist
+test-alike: dist-js dist-proxy
 	cargo build -q --locked -p weir-cli
 	WEIR=$(TARGET)/debug/weir $(TOOLS) envoy -- $(NODE_TEST) tests/alike/*.test.mjs
 
-test-fleet: dist
+test-fleet: dist-js dist-proxy
 	cargo build -q --locked -p weir-cli -p weir-fleet-simulation
 	WEIR=$(TARGET)/debug/weir $(TOOLS) envoy redis valkey openssl chromium -- $(NODE_TEST) tests/fleet/*.test.mjs
 
 bench: dist
 	cargo run --locked --profile bench -p weir-bench
-	$(EMULATOR) cargo run -q --locked -p weir-firmware-tests
+	$(C_EMULATOR) cargo run -q --locked -p weir-firmware-tests
 	node tests/bench/js/main.mjs
 	$(TOOLS) redis -- node tests/bench/js/fleet.mjs
 	$(CROSS) tests/setup/wasm.sh weir-empty-filter proxy
@@ -95,10 +99,10 @@ bench: dist
 	$(TOOLS) envoy -- node tests/bench/proxy/adaptive.mjs
 	$(TOOLS) envoy -- node tests/bench/scale.mjs
 
-budget:
-	$(EMULATOR) cargo run -q --locked -p weir-firmware-tests -- --record
+budget: dist-c
+	$(C_EMULATOR) cargo run -q --locked -p weir-firmware-tests -- --record
 
-api: dist-js
+api: dist-js dist-c
 	tests/api/list.sh tests/api/released
 
 # The sanitizers need nightly Rust, and the code under test forbids unsafe. Overflow checks are on.
@@ -121,6 +125,9 @@ run-storm run-radio: run-%:
 run-rtic:
 	cd examples/firmware/rtic && $(EMULATOR) cargo run -q --locked --release
 
+run-c: dist-c
+	$(TOOLS) qemu arm-gcc cmake -- examples/firmware/freertos/run.sh
+
 run-node: dist-js
 	tsx examples/node/server.ts
 
@@ -131,6 +138,6 @@ run-worker: dist-js
 run-envoy: dist-proxy
 	$(TOOLS) envoy -- tsx examples/envoy/run.mts
 
-run-fleet: dist
+run-fleet: dist-js dist-proxy
 	cargo build -q --locked -p weir-cli
 	WEIR=$(TARGET)/debug/weir $(TOOLS) envoy redis -- tsx examples/fleet/run.mts

@@ -15,6 +15,8 @@ for command in check generate replay serve schema; do
   "$target/debug/weir" $command -h | grep -oE '^Usage: .*|^ +(-., )?--[^ ]+( <[^>]+>)?|\[(env|default|possible values): [^]=]*' | sed 's/^\[/        /'
 done >"$1/weir.txt"
 
+sed -E 's|//.*||; /^ *$/d; /private_/d' dist/c/weir.h >"$1/weir-c.txt"
+
 # The declarations that the package's entry points reach. The rule file's settings are among them.
 types=$target/api-types
 tsc -p wasm/js --removeComments --outDir "$types"

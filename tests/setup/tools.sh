@@ -7,18 +7,18 @@ set -euo pipefail
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/weir/tools
 export PATH=$PATH:$tools/bin
 
-# debian COMMAND PACKAGE
+# debian COMMAND PACKAGE...
 debian() {
   if command -v "$1" >/dev/null; then return; fi
   command -v apt-get >/dev/null || {
     echo "$1 is missing: install it, and run this again" >&2
     exit 1
   }
-  echo "Installing $2 with apt-get" >&2
+  echo "Installing ${*:2} with apt-get" >&2
   local as_root=()
   if ((EUID != 0)); then as_root=(sudo); fi
   "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "$2" >/dev/null
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "${@:2}" >/dev/null
 }
 
 # crate COMMAND CRATE VERSION. An unoptimised build takes a third of the time, and is fast enough.
@@ -62,6 +62,10 @@ while [ "$1" != -- ]; do
     openssl) debian openssl openssl ;;
     wrk) debian wrk wrk ;;
     chromium) debian chromium chromium ;;
+    arm-gcc) debian arm-none-eabi-gcc gcc-arm-none-eabi libnewlib-arm-none-eabi ;;
+    cmake) debian cmake cmake ;;
+    c++) debian c++ g++ ;;
+    cbindgen) crate cbindgen cbindgen 0.29.4 ;;
     cargo-fuzz) crate cargo-fuzz cargo-fuzz 0.13.2 ;;
     defmt-print) crate defmt-print defmt-print 1.2.0 ;;
     *) echo "there is no set-up for $1" >&2 && exit 1 ;;

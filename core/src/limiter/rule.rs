@@ -89,6 +89,7 @@ impl LimitRule {
     }
 
     /// See [`TokenBucket`](crate::TokenBucket).
+    #[cfg_attr(target_os = "none", inline(always))] // So that a caller who drops the message does not link it.
     pub const fn token_bucket(rate: Rate, burst: u32) -> Result<Self, ConfigError> {
         require!(burst > 0, "burst", "burst must be at least 1");
         let rule = Self::new(Method::TokenBucket, rate.reduced(), burst);

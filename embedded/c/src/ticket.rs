@@ -17,8 +17,8 @@ pub const WEIR_CANCELLED: u32 = 4;
 /// The room in a ticket that is Weir's own.
 #[repr(C)]
 pub struct TicketRoom {
-    words: [u64; 24],
-    pointers: [usize; 8],
+    private_words: [u64; 24],
+    private_pointers: [usize; 8],
 }
 
 /// cbindgen:ignore
