@@ -22,6 +22,9 @@ void board_print_number(uint64_t number) {
 void board_exit(int status) { semihost(0x18, status == 0 ? 0x20026 : 0x20023); }
 
 void Reset_Handler(void) {
+#ifdef __ARM_FP
+  *(volatile uint32_t *)0xe000ed88 |= 0xf << 20;  // Switches the floating-point unit on.
+#endif
   const uint32_t *from = &data_image;
   for (volatile uint32_t *to = &data_start; to < &data_end;) *to++ = *from++;
   for (volatile uint32_t *to = &bss_start; to < &bss_end;) *to++ = 0;

@@ -1,6 +1,16 @@
-fn main() {
+use std::error::Error;
+use std::{env, fs};
+
+use weir_rules::{RuleFile, RustOptions};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let radio = RuleFile::from_yaml(include_str!("src/bin/radio/rules.yaml"))?;
+    let options = RustOptions::new().blocking().clock("crate::board::Uptime");
+    fs::write(env::var("OUT_DIR")? + "/radio.rs", radio.to_rust(&options)?)?;
+
     println!("cargo:rustc-link-search={}", env!("CARGO_MANIFEST_DIR"));
     println!("cargo:rustc-link-arg-bins=-Tlink.x");
     println!("cargo:rustc-link-arg-bins=-Tdefmt.x");
     println!("cargo:rerun-if-changed=memory.x");
+    Ok(())
 }
