@@ -289,3 +289,20 @@ fn a_snapshot_of_format_1_is_read_and_written() {
     assert_eq!(refusal(&mut after.0.3, 0, CALL), (Reason::BreakerOpen, Some(ms(980))));
     assert_eq!(refusal(&mut after.0, 0, LOW).0, Reason::SwitchedOff);
 }
+
+/// Every release restores these bytes.
+#[test]
+fn named_state_of_format_1_is_read_and_written() {
+    static RELAY: SharedPolicy<MinOffTime> = SharedPolicy::new(MinOffTime::new(ms(9_000)));
+    static JOIN: SharedPolicy<Backoff> = SharedPolicy::new(Backoff::new());
+    let mut state =
+        (Named::new("relay", |visit| RELAY.with(visit)), Named::new("join", |visit| JOIN.with(visit)));
+    let sample = include_bytes!("../../../tests/formats/named-1.bin");
+    assert!(ends(&mut &RELAY, 500, Outcome::Success));
+    JOIN.with(|join| join.next_pause(&mut Retry::new(2).jitter(Share::percent(0)), at(500)));
+    assert_eq!(saved(&state, 510), sample);
+
+    assert_eq!(state.restore(at(2_000), ms(20), sample).unwrap().dropped(), 0);
+    assert_eq!(refusal(&mut &RELAY, 2_000, CALL), (Reason::RateLimited, Some(ms(8_970))));
+    assert_eq!(JOIN.with(|join| (join.failures(), join.pause_left(at(2_000)))), (1, ms(70)));
+}

@@ -7,6 +7,7 @@ mod field;
 mod flash;
 mod mocks;
 mod shared_bus;
+mod shared_policy;
 mod tasks;
 mod transparency;
 mod writer;

@@ -1,50 +1,16 @@
-//! Turns the reference traces and the manual's examples into firmware.
+//! Turns the reference traces, rule files and the manual's examples into firmware.
 
 use std::fmt::Write;
 use std::{env, fs};
 
-use serde_json::{Map, Value};
-use weir_core::{Duration, Rate};
+use serde_json::{Map, Value, json};
+use weir_rules::{RuleFile, RustOptions};
 
 const TRACES: &str = "../../traces";
 
-fn argument(name: &str, value: &Value) -> String {
-    let duration = |span: Duration| format!("Duration::from_micros({})", span.as_micros());
-    match value.as_str() {
-        Some(text) if name == "rate" => {
-            let rate: Rate = text.parse().unwrap();
-            format!("Rate::new({}, {})", rate.count(), duration(rate.period()))
-        }
-        Some(text) => duration(text.parse().unwrap()),
-        None if name.ends_with("_rate") => {
-            format!("Share::millionths({})", (value.as_f64().unwrap() * 1e6).round())
-        }
-        None => value.to_string(),
-    }
-}
-
-/// The settings that a constructor does not take become builder methods of the same name.
-fn policy(resource: &Value) -> String {
-    let section = resource.get("breaker").unwrap_or(&resource["limits"][0]);
-    let mut settings = section.as_object().unwrap().clone();
-    let algorithm = settings.remove("algorithm");
-    let mut take = |name: &str| argument(name, &settings.remove(name).unwrap());
-    let constructor = match algorithm.as_ref().and_then(Value::as_str) {
-        Some("token_bucket") => format!("TokenBucket::new({}, {})", take("rate"), take("burst")),
-        Some("leaky_bucket") => format!("LeakyBucket::new({})", take("rate")),
-        Some("warm_up") => {
-            format!("WarmUp::new({}, {}, {})", take("rate"), take("warm_up"), take("cold_factor"))
-        }
-        Some("sliding_window") => format!("SlidingWindow::<{}>::new({})", take("buckets"), take("rate")),
-        Some(other) => panic!("no static form is known for {other}"),
-        None if section.get("window").is_some() => {
-            format!("TimeBreaker::<{}, {}>::new({})", take("buckets"), take("probes"), take("window"))
-        }
-        None => format!("CountBreaker::<{}, {}>::new()", take("window_calls"), take("probes")),
-    };
-    settings
-        .iter()
-        .fold(constructor, |code, (name, value)| format!("{code}.{name}({})", argument(name, value)))
+fn write_guards(out: &str, name: &str, rules: &RuleFile) {
+    let source = rules.to_rust(&RustOptions::new().blocking().clock("weir_chip_tests::Scripted")).unwrap();
+    fs::write(format!("{out}/{name}.rs"), source).unwrap();
 }
 
 fn calls(trace: &str) -> Vec<u8> {
@@ -58,17 +24,18 @@ fn calls(trace: &str) -> Vec<u8> {
     trace.lines().flat_map(call).collect()
 }
 
-/// Each case's rules become a static policy, and its calls become postcard.
+/// Each case's rules become a generated guard, and its calls become postcard.
 fn write_traces(out: &str) {
     let cases: Map<String, Value> =
         serde_json::from_slice(&fs::read(format!("{TRACES}/cases.json")).unwrap()).unwrap();
-    let mut code = String::new();
-    for (name, case) in cases {
+    let (mut code, mut resources) = (String::new(), Map::new());
+    for (index, (name, case)) in cases.into_iter().enumerate() {
         fs::write(format!("{out}/{name}"), calls(&fs::read_to_string(format!("{TRACES}/{name}")).unwrap()))
             .unwrap();
-        let policy = policy(&case["rules"]["resources"]["r"]);
-        writeln!(code, "replay({name:?}, &mut const {{ {policy} }}, include_bytes!({name:?}));").unwrap();
+        resources.insert(format!("r{index}"), case["rules"]["resources"]["r"].clone());
+        writeln!(code, "R{index}.with(|guard, _| replay(guard, include_bytes!({name:?})));").unwrap();
     }
+    write_guards(out, "traces", &RuleFile::from_json(&json!({"resources": resources}).to_string()).unwrap());
     fs::write(format!("{out}/cases.rs"), format!("{{\n{code}}}")).unwrap();
     println!("cargo:rerun-if-changed={TRACES}");
 }
@@ -91,6 +58,12 @@ fn main() {
     let out = env::var("OUT_DIR").unwrap();
     write_traces(&out);
     write_manual(&out);
+    for (name, rules) in [
+        ("three_policies", include_str!("../rules/three_policies.yaml")),
+        ("radio", include_str!("../../../examples/firmware/qemu/src/bin/radio/rules.yaml")),
+    ] {
+        write_guards(&out, name, &RuleFile::from_yaml(rules).unwrap());
+    }
 
     println!("cargo:rustc-link-arg-bins=-Tlink.x");
     println!("cargo:rustc-link-arg-bins=-Tdefmt.x");

@@ -67,14 +67,18 @@ pub fn drive(call: fn(Option<Outcome>) -> bool) -> ! {
 
 /// Defines a probe. With a `static`, it is of that policy in a `Shared` guard, each call admitted and recorded.
 /// With a `static mut`, it is of the value alone, which is given the time.
-/// Either is hidden from the optimiser, which would otherwise work the settings into the code.
+/// With a `snapshot`, each call makes one of the value and resumes it, and a call that fails finds it damaged.
+/// Each is hidden from the optimiser, which would otherwise work the settings into the code.
 #[macro_export]
 macro_rules! probe {
     (static $type:ty = $policy:expr) => {
         static GUARD: weir_embedded::Shared<$type, $crate::Scripted> = weir_embedded::Shared::new($policy);
 
+        $crate::probe!(guard GUARD);
+    };
+    (guard $guard:ident) => {
         $crate::probe!(|outcome| {
-            let result = core::hint::black_box(&GUARD).try_acquire().map(|permit| match outcome {
+            let result = core::hint::black_box(&$guard).try_acquire().map(|permit| match outcome {
                 Some(outcome) => permit.finish(outcome),
                 None => core::mem::forget(permit),
             });
@@ -89,6 +93,24 @@ macro_rules! probe {
             let value = core::hint::black_box(&raw mut VALUE);
             // SAFETY: there are no interrupts, so this is the only reference.
             call(unsafe { &mut *value }, weir_embedded::Clock::now(&$crate::Scripted))
+        });
+    };
+    (snapshot $type:ty = $value:expr) => {
+        static mut VALUE: $type = $value;
+        // SAFETY: nothing else has this name, by which the host finds its size.
+        #[unsafe(no_mangle)]
+        static mut RETAINED: [u8; <$type as weir_embedded::Snapshot>::SNAPSHOT_LEN] = [0; _];
+
+        $crate::probe!(|outcome| {
+            use core::hint::black_box;
+            use weir_embedded::{Clock, Duration, Outcome, Snapshot};
+
+            let (value, retained, now) = (black_box(&raw mut VALUE), black_box(&raw mut RETAINED), $crate::Scripted.now());
+            // SAFETY: there are no interrupts, so these are the only references.
+            let (value, retained) = unsafe { (&mut *value, &mut *retained) };
+            _ = black_box(value.snapshot(now, black_box(retained)));
+            retained[7] ^= u8::from(outcome == Some(Outcome::Failure));
+            black_box(value.resume(now, black_box(Duration::from_secs(60)), black_box(retained))).is_ok()
         });
     };
     ($call:expr) => {

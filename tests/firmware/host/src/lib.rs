@@ -1,5 +1,7 @@
 //! Builds firmware, and runs it in QEMU.
 
+pub mod c;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -11,12 +13,19 @@ pub struct Chip {
     /// QEMU's board.
     pub machine: &'static str,
     target: &'static str,
+    c_flags: &'static [&'static str],
 }
 
 /// The micro:bit's Cortex-M0.
-pub const M0: Chip = Chip { name: "M0", machine: "microbit", target: "thumbv6m-none-eabi" };
+pub const M0: Chip =
+    Chip { name: "M0", machine: "microbit", target: "thumbv6m-none-eabi", c_flags: &["-mcpu=cortex-m0"] };
 /// The MPS2's Cortex-M4.
-pub const M4: Chip = Chip { name: "M4", machine: "mps2-an386", target: "thumbv7em-none-eabihf" };
+pub const M4: Chip = Chip {
+    name: "M4",
+    machine: "mps2-an386",
+    target: "thumbv7em-none-eabihf",
+    c_flags: &["-mcpu=cortex-m4", "-mfloat-abi=hard"],
+};
 
 /// The root of the checkout.
 pub fn repository() -> &'static Path {

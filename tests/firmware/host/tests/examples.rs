@@ -1,6 +1,6 @@
 //! What the firmware examples print.
 
-use weir_firmware_tests::{Chip, M0, M4};
+use weir_firmware_tests::{Chip, M0, M4, repository};
 
 /// Each line's time and text.
 fn log(chip: Chip, example: &str) -> Vec<(String, String)> {
@@ -64,19 +64,55 @@ fn an_interrupt_storm_is_held_to_its_rates_and_every_edge_is_accounted_for() {
 }
 
 #[test]
-fn a_radio_keeps_to_its_airtime_in_every_hour_through_a_reset_and_a_wrap_of_its_counter() {
+fn a_radio_keeps_to_each_band_s_airtime_and_its_daily_budget_through_resets() {
     let log = log(M0, "radio");
-    assert_eq!(log.iter().filter(|(_, text)| text == "restored, with 210 ms of airtime left").count(), 1);
+    let count = |start: &str| log.iter().filter(|(_, text)| text.starts_with(start)).count();
+    assert!(
+        count("resumed 188 bytes") > 10
+            && count("resumed 188 bytes, after 0 s") == 1
+            && count("starting afresh") == 1
+    );
 
-    let seconds = |at: &str| at.split(':').fold(0, |sum, part| sum * 60 + part.parse::<u64>().unwrap());
-    let frames: Vec<_> = log
+    let seconds = |at: &str| {
+        at.rsplit(':')
+            .zip([1, 60, 3_600, 86_400])
+            .map(|(part, unit)| part.parse::<u64>().unwrap() * unit)
+            .sum()
+    };
+    let frames: Vec<(u64, _, _)> = log
         .iter()
         .filter(|(_, text)| text.starts_with("sent"))
-        .map(|(at, text)| (seconds(at), numbers(text)[0]))
+        .map(|(at, text)| (seconds(at), numbers(text)[0], text.chars().last().unwrap()))
         .collect();
-    let airtime = |from| {
-        frames.iter().filter(|(at, _)| (from..from + 3_600).contains(at)).map(|frame| frame.1).sum::<u64>()
+    let airtime = |bands: &str, from: u64, length: u64| -> u64 {
+        let within =
+            frames.iter().filter(|(at, _, band)| bands.contains(*band) && (from..from + length).contains(at));
+        within.map(|frame| frame.1).sum()
     };
-    assert!(frames.iter().all(|(at, _)| airtime(*at) <= 36_000), "{frames:?}");
-    assert!([0, 3_600, 7_200].into_iter().all(|hour| airtime(hour) > 35_000), "{frames:?}");
+    for (band, limit) in [("a", 36_000), ("b", 36_000), ("c", 3_600)] {
+        let most = frames.iter().map(|(at, ..)| airtime(band, *at, 3_600)).max().unwrap();
+        assert!((limit - 2_790..=limit).contains(&most), "band {band}: {most}");
+    }
+    // The crash loses a minute, so the second day begins that much later.
+    for (from, length) in [(0, 86_460), (86_460, 86_400)] {
+        assert!((197_210..=200_000).contains(&airtime("abc", from, length)), "{frames:?}");
+    }
+}
+
+/// The manual's other examples are compiled. These need a `build.rs`, so they are lines of the radio's.
+#[test]
+fn the_manual_s_lines_for_generated_guards_are_the_radio_s() {
+    let read = |path: &str| std::fs::read_to_string(repository().join(path)).unwrap();
+    let files = ["build.rs", "src/bin/radio/main.rs", "src/bin/radio/rules.yaml"];
+    let (manual, radio) = (
+        read("docs/firmware.md"),
+        files.map(|file| read(&format!("examples/firmware/qemu/{file}"))).concat(),
+    );
+    let blocks = ["```rs\n", "```yaml\n"].into_iter().flat_map(|fence| manual.split(fence).skip(1));
+    let lines: Vec<_> =
+        blocks.flat_map(|rest| rest.split_once("```").unwrap().0.lines()).map(str::trim).collect();
+    assert!(lines.len() > 10);
+    for line in lines.into_iter().filter(|line| !line.starts_with("// ")) {
+        assert!(radio.contains(line), "{line}");
+    }
 }

@@ -1,38 +1,70 @@
-//! The reference traces on the emulated chips, against `weir replay` on the host.
+//! The reference traces through generated guards on the emulated chips, against `weir replay` on the host.
 
 use std::fs;
 use std::process::Command;
 
-use serde_json::{Map, Value};
-use weir_firmware_tests::{M0, M4, output, repository};
+use serde_json::{Map, Value, json};
+use weir_firmware_tests::c::{self, Step};
+use weir_firmware_tests::{Chip, M0, M4, output, repository};
+use weir_rules::RuleFile;
 
-/// Each trace's name, followed by its decisions.
+fn cases() -> Map<String, Value> {
+    serde_json::from_slice(&fs::read(repository().join("tests/traces/cases.json")).unwrap()).unwrap()
+}
+
 fn on_the_host() -> Vec<Value> {
-    let traces = repository().join("tests/traces");
-    let cases: Map<String, Value> =
-        serde_json::from_slice(&fs::read(traces.join("cases.json")).unwrap()).unwrap();
     let rules = tempfile::NamedTempFile::with_suffix(".json").unwrap();
     let mut lines = Vec::new();
-    for (name, case) in cases {
+    for (name, case) in cases() {
         fs::write(&rules, case["rules"].to_string()).unwrap();
         let decisions = output(
             Command::new(env!("CARGO"))
                 .args(["run", "-q", "--locked", "-p", "weir-cli", "--", "replay", "--json"])
-                .args([rules.path(), &traces.join(&name)]),
+                .args([rules.path(), &repository().join("tests/traces").join(&name)]),
         );
-        lines.push(name.into());
         lines.extend(decisions.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
     }
     lines
+}
+
+/// One rule file has a resource for each trace.
+fn in_c(chip: Chip) -> String {
+    let (mut resources, mut steps) = (Map::new(), Vec::new());
+    for (guard, (name, case)) in cases().into_iter().enumerate() {
+        resources.insert(format!("r{guard:02}"), case["rules"]["resources"]["r"].clone());
+        for line in fs::read_to_string(repository().join("tests/traces").join(name)).unwrap().lines() {
+            let line: Value = serde_json::from_str(line).unwrap();
+            let number = |name: &str, default| line[name].as_u64().unwrap_or(default);
+            let (at_us, duration_us, cost) =
+                (number("at_us", 0), number("duration_us", 0), number("cost", 1) as u32);
+            steps.push(Step {
+                at_us,
+                duration_us,
+                cost,
+                guard,
+                fails: line["outcome"] == "error",
+                can_wait: true,
+                ..Step::default()
+            });
+        }
+    }
+    c::replay(
+        Some(chip),
+        &RuleFile::from_json(&json!({"resources": resources}).to_string()).unwrap(),
+        &[],
+        &steps,
+    )
 }
 
 #[test]
 fn the_chips_decide_exactly_as_the_host_does() {
     let expected = on_the_host();
     assert!(expected.len() > 9_000);
-    for chip in [M0, M4] {
-        let log = chip.run("tests/firmware/chip", "traces");
-        assert_eq!(log.lines().count(), expected.len(), "{}", chip.name);
+    let logs = |chip: Chip| {
+        [(chip.name, "Rust", chip.run("tests/firmware/chip", "traces")), (chip.name, "C", in_c(chip))]
+    };
+    for (chip, language, log) in [M0, M4].into_iter().flat_map(logs) {
+        assert_eq!(log.lines().count(), expected.len(), "{chip}, {language}");
         for (number, (line, expected)) in log.lines().zip(&expected).enumerate() {
             let mut decision: Value = serde_json::from_str(line).unwrap();
             if let Some(fields) = decision.as_object_mut() {
@@ -49,7 +81,7 @@ fn the_chips_decide_exactly_as_the_host_does() {
                     *wait = expected["wait_us"].clone();
                 }
             }
-            assert_eq!(decision, *expected, "{}, line {number}", chip.name);
+            assert_eq!(decision, *expected, "{chip}, {language}, line {number}");
         }
     }
 }

@@ -79,6 +79,15 @@ pub fn check(data: &[u8]) {
             let words = rules.explain().to_string();
             assert!(rules.resources().all(|name| words.contains(&format!("{name:?}"))), "{words}");
             assert!(rules.warnings().iter().all(|warning| !warning.path().is_empty()), "{text}");
+            for source in [rules.to_rust(&weir_rules::RustOptions::new()), rules.to_c(), rules.to_c_header()]
+            {
+                // A name reaches the source only through its escapes.
+                let is_clean = |source: &str| !source.contains(['\0', '\r']);
+                assert!(
+                    source.map_or_else(|problem| !problem.path().is_empty(), |source| is_clean(&source)),
+                    "{text}"
+                );
+            }
             assert!(rules.state_bytes() <= 256 << 20, "{text}");
             if rules.state_bytes() < 1 << 15 {
                 enforce(input, &Arc::new(rules), &text);

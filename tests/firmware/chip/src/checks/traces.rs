@@ -3,12 +3,13 @@
 #![no_std]
 #![no_main]
 
+use defmt_semihosting as _;
 use weir_embedded::*;
-use {defmt_semihosting as _, weir_chip_tests as _};
+
+include!(concat!(env!("OUT_DIR"), "/traces.rs"));
 
 /// No trace has calls that overlap in a breaker, so each ends before the next is looked at.
-fn replay<P: Policy>(name: &str, policy: &mut P, mut calls: &[u8]) {
-    defmt::println!("\"{=str}\"", name);
+fn replay<P: Policy>(policy: &mut P, mut calls: &[u8]) {
     let mut state = BreakerState::Closed;
     while !calls.is_empty() {
         let ((at, cost, duration, fails), rest): ((u64, u32, u64, bool), _) =
