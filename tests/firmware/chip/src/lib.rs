@@ -4,11 +4,15 @@
 
 #![no_std]
 
+pub mod i2c;
+
 use core::arch::asm;
+use core::future::poll_fn;
 use core::hint::black_box;
+use core::task::Poll;
 
 use cortex_m as _;
-use weir_embedded::{Clock, ConstClock, Instant, Outcome};
+use weir_embedded::{AsyncSleep, Clock, ConstClock, Instant, Outcome, Sleep};
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
@@ -30,6 +34,14 @@ impl Clock for Scripted {
 
 impl ConstClock for Scripted {
     const NEW: Self = Self;
+}
+
+impl Sleep for Scripted {}
+
+impl AsyncSleep for Scripted {
+    fn wait_until(&self, deadline: Instant) -> impl Future<Output = ()> {
+        poll_fn(move |_| if self.now() < deadline { Poll::Pending } else { Poll::Ready(()) })
+    }
 }
 
 /// How many calls, how many microseconds apart, and how they end. `None` never does.

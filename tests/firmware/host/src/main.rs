@@ -29,6 +29,7 @@ fn measure_all(chip: Chip) -> Costs {
 
 fn print_targets(m0: &Costs) {
     let (bucket, guard) = (m0["bucket_alone"], m0["three_policies"]);
+    let (owned, shared) = (m0["guarded_i2c"], m0["shared_i2c"]);
     for (name, figure, target) in [
         ("token bucket, instructions to admit", bucket.admit, 100),
         ("token bucket, flash", bucket.flash, 1_024),
@@ -36,6 +37,10 @@ fn print_targets(m0: &Costs) {
         ("three policies, RAM", guard.ram, 192),
         ("three policies, longest critical section", guard.section, 400),
         ("warm-up, longest critical section", m0["warm_up"].section, 2_000),
+        ("breaker on an I2C bus, flash", owned.flash, 5_120),
+        ("breaker on an I2C bus, stack", owned.stack, 512),
+        ("breaker on a shared I2C bus, flash", shared.flash, 8_192),
+        ("breaker on a shared I2C bus, stack", shared.stack, 1_024),
     ] {
         println!(
             "M0 {name:<42}{figure:>6}  target {target:<5} {}",
