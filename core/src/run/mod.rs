@@ -37,10 +37,18 @@ enum Stage<C> {
     /// The next attempt asks for admission at this time.
     Pausing(Instant),
     Admitting(Admission<C>),
-    Recovering(Ticket<C>),
-    Postponed(Ticket<C>),
-    Calling(Ticket<C>, Instant),
+    Admitted(Ticket<C>, Phase),
     Over(Step),
+}
+
+/// How far an admitted attempt has got. It is apart from [`Stage`] so that the ticket stays where it is.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+enum Phase {
+    Recovering,
+    Postponed,
+    /// It has until this deadline.
+    Calling(Instant),
 }
 
 /// Retry, timeout and fallback as one state machine. It says what to do, and is told how that went, so
@@ -94,7 +102,7 @@ impl<C: Copy> Run<C> {
     /// A run with no deadline, whose first attempt has been under way since `start`.
     #[doc(hidden)]
     pub fn under_way(claim: C, start: Instant) -> Self {
-        let stage = Stage::Calling(Ticket::new(claim, start, Duration::ZERO), Instant::MAX);
+        let stage = Stage::Admitted(Ticket::new(claim, start, Duration::ZERO), Phase::Calling(Instant::MAX));
         Self { deadline: Instant::MAX, attempts: 1, should_recover: false, stage }
     }
 
@@ -111,7 +119,7 @@ impl<C: Copy> Run<C> {
     /// What to tell the work, after [`Step::Call`].
     pub fn attempt(&self, now: Instant) -> Attempt {
         let time_left = match self.stage {
-            Stage::Calling(_, deadline) if deadline != Instant::MAX => deadline - now,
+            Stage::Admitted(_, Phase::Calling(deadline)) if deadline != Instant::MAX => deadline - now,
             _ => Duration::MAX,
         };
         Attempt { number: self.attempts, time_left, should_recover: self.should_recover }
@@ -121,8 +129,8 @@ impl<C: Copy> Run<C> {
     /// fault, such as a busy bus. The next step asks the breaker and the switches again, and starts the call's
     /// latency and timeout afresh. The deadlines of the run and of a probe do not move.
     pub fn postpone(&mut self) {
-        if let Stage::Calling(ticket, _) = self.stage {
-            self.stage = Stage::Postponed(ticket);
+        if let Stage::Admitted(_, phase @ Phase::Calling(_)) = &mut self.stage {
+            *phase = Phase::Postponed;
         }
     }
 
@@ -145,40 +153,43 @@ impl<C: Copy> Run<C> {
             Stage::Admitting(admission) => {
                 match admission.poll(guard, now, &Call { is_retry: self.attempts > 1, ..*call }) {
                     Progress::Wait(until) => return Step::Wait(until),
-                    Progress::Ready(Ok(ticket))
-                        if self.attempts > 1 || guard.terms(&ticket.claim).is_probe =>
-                    {
-                        (self.stage, self.should_recover) = (Stage::Recovering(ticket), true);
+                    Progress::Ready(Ok(ticket)) => {
+                        self.stage = Stage::Admitted(ticket, Phase::Recovering);
+                        if self.attempts > 1 || guard.terms(&ticket.claim).is_probe {
+                            self.should_recover = true;
+                        } else {
+                            self.begin_call(guard, now);
+                        }
                     }
-                    Progress::Ready(Ok(ticket)) => self.begin_call(guard, now, ticket),
                     Progress::Ready(Err(refusal)) => self.refused(guard, now, call, refusal),
                 }
             }
-            &mut Stage::Recovering(ticket) => self.begin_call(guard, now, ticket),
-            &mut Stage::Postponed(mut ticket) => match guard.wake(now, call, &mut ticket) {
-                Ok(()) => self.begin_call(guard, now, ticket),
+            Stage::Admitted(_, Phase::Recovering) => self.begin_call(guard, now),
+            Stage::Admitted(ticket, Phase::Postponed) => match guard.wake(now, call, ticket) {
+                Ok(()) => self.begin_call(guard, now),
                 Err(refusal) => self.refused(guard, now, call, refusal),
             },
             _ => {}
         }
         match self.stage {
             Stage::Pausing(until) => Step::Wait(until),
-            Stage::Admitting(_) | Stage::Postponed(_) => Step::Wait(now),
-            Stage::Recovering(_) => Step::Recover,
-            Stage::Calling(_, deadline) => Step::Call(deadline),
+            Stage::Admitting(_) | Stage::Admitted(_, Phase::Postponed) => Step::Wait(now),
+            Stage::Admitted(_, Phase::Recovering) => Step::Recover,
+            Stage::Admitted(_, Phase::Calling(deadline)) => Step::Call(deadline),
             Stage::Over(step) => step,
         }
     }
 
     /// A call that would start with no time left is not made, so that it is not held against the other side.
-    fn begin_call<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant, mut ticket: Ticket<C>) {
+    fn begin_call<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant) {
+        let Stage::Admitted(ticket, phase) = &mut self.stage else { return };
         ticket.start = ticket.start.max(now);
-        self.stage = if ticket.start >= self.deadline && self.deadline != Instant::MAX {
-            guard.withdraw(now, &mut ticket);
-            Stage::Over(Step::FallBack(Cause::TimedOut))
+        if ticket.start >= self.deadline && self.deadline != Instant::MAX {
+            guard.withdraw(now, ticket);
+            self.stage = Stage::Over(Step::FallBack(Cause::TimedOut));
         } else {
-            Stage::Calling(ticket, self.deadline.min(ticket.start + guard.terms(&ticket.claim).timeout))
-        };
+            *phase = Phase::Calling(self.deadline.min(ticket.start + guard.terms(&ticket.claim).timeout));
+        }
     }
 
     fn refused<P: Policy<Claim = C>>(&mut self, guard: &mut P, now: Instant, call: &Call<'_>, no: Refusal) {
@@ -208,7 +219,7 @@ impl<C: Copy> Run<C> {
     /// The ticket of the call that is being made, so that it can be settled or renewed.
     pub const fn ticket(&mut self) -> Option<&mut Ticket<C>> {
         match &mut self.stage {
-            Stage::Recovering(ticket) | Stage::Calling(ticket, _) => Some(ticket),
+            Stage::Admitted(ticket, Phase::Recovering | Phase::Calling(_)) => Some(ticket),
             _ => None,
         }
     }
@@ -222,9 +233,9 @@ impl<C: Copy> Run<C> {
         report: impl Into<Report>,
     ) {
         let Report { outcome, is_retriable, retry_after } = report.into();
-        let is_late = matches!(self.stage, Stage::Calling(_, deadline) if now >= deadline);
+        let is_late = matches!(self.stage, Stage::Admitted(_, Phase::Calling(deadline)) if now >= deadline);
         let Some(ticket) = self.ticket() else { return };
-        guard.finish(now, ticket, outcome);
+        finish(guard, now, ticket, outcome);
         if !retry_after.is_zero() {
             guard.notice(now, call, Notice::Pause(retry_after));
         }
@@ -275,8 +286,8 @@ impl<C: Copy> Run<C> {
             Stage::Over(_) => return,
             Stage::Pausing(_) => {}
             Stage::Admitting(admission) => admission.cancel(guard, now, call),
-            Stage::Recovering(ticket) | Stage::Postponed(ticket) => guard.withdraw(now, ticket),
-            Stage::Calling(ticket, _) => guard.finish(now, ticket, Outcome::Cancelled),
+            Stage::Admitted(ticket, Phase::Recovering | Phase::Postponed) => guard.withdraw(now, ticket),
+            Stage::Admitted(ticket, Phase::Calling(_)) => finish(guard, now, ticket, Outcome::Cancelled),
         }
         self.stage = Stage::Over(Step::Done(Ok(())));
     }
@@ -290,4 +301,9 @@ impl<C: Copy> Run<C> {
     pub const fn is_over(&self) -> bool {
         matches!(self.stage, Stage::Over(_))
     }
+}
+
+/// [`Guard::finish`] is always inlined. Through this, a program has one copy of it for all the ways that a run ends.
+fn finish<P: Policy>(guard: &mut P, now: Instant, ticket: &mut Ticket<P::Claim>, outcome: Outcome) {
+    guard.finish(now, ticket, outcome);
 }
