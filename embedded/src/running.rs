@@ -7,8 +7,10 @@ use crate::waits::Waits;
 
 pub struct Running<'a, W: Waits> {
     waits: &'a W,
-    call: Call<'a>,
+    call: &'a Call<'a>,
     run: Run<<W::Policy as Policy>::Claim>,
+    /// The time of the latest step.
+    stepped_at: Instant,
 }
 
 /// How a run ended without a value.
@@ -24,8 +26,13 @@ impl End {
 }
 
 impl<'a, W: Waits> Running<'a, W> {
-    pub fn new(waits: &'a W, call: Call<'a>) -> Self {
-        Self { waits, run: waits.with(|policy, now| Run::new(policy, now, &call)), call }
+    pub fn new(waits: &'a W, call: &'a Call<'a>) -> Self {
+        Self {
+            waits,
+            run: waits.with(|policy, now| Run::new(policy, now, call)),
+            call,
+            stepped_at: Instant::ZERO,
+        }
     }
 
     /// When the whole run must be over.
@@ -33,19 +40,27 @@ impl<'a, W: Waits> Running<'a, W> {
         self.run.deadline()
     }
 
-    fn step(&mut self) -> (Step, Attempt) {
-        self.waits.with(|policy, now| (self.run.step(policy, now, &self.call), self.run.attempt(now)))
+    /// What to tell the work about the attempt that has just begun.
+    pub fn attempt(&self) -> Attempt {
+        self.run.attempt(self.stepped_at)
     }
 
-    /// Waits until an attempt is admitted, and gives its deadline too.
-    pub async fn next_attempt(&mut self) -> Result<(Attempt, Instant), End> {
+    fn step(&mut self) -> Step {
+        self.waits.with(|policy, now| {
+            self.stepped_at = now;
+            self.run.step(policy, now, self.call)
+        })
+    }
+
+    /// Waits until an attempt is admitted, and gives its deadline.
+    pub async fn next_attempt(&mut self) -> Result<Instant, End> {
         loop {
             match self.step() {
-                (Step::Wait(until), _) => self.waits.until(until).await,
-                (Step::Recover, _) => {}
-                (Step::Call(deadline), attempt) => return Ok((attempt, deadline)),
-                (Step::FallBack(cause), _) => return Err(End { cause, may_fall_back: true }),
-                (Step::Done(end), _) => {
+                Step::Wait(until) => self.waits.until(until).await,
+                Step::Recover => {}
+                Step::Call(deadline) => return Ok(deadline),
+                Step::FallBack(cause) => return Err(End { cause, may_fall_back: true }),
+                Step::Done(end) => {
                     return Err(End { cause: end.err().unwrap_or(Cause::Failed), may_fall_back: false });
                 }
             }
@@ -57,10 +72,10 @@ impl<'a, W: Waits> Running<'a, W> {
         self.run.postpone();
     }
 
-    /// Starts a postponed attempt afresh, if the guard still admits it.
-    pub fn resume(&mut self) -> Option<(Attempt, Instant)> {
-        let (Step::Call(deadline), attempt) = self.step() else { return None };
-        Some((attempt, deadline))
+    /// Starts a postponed attempt afresh, if the guard still admits it, and gives its deadline.
+    pub fn resume(&mut self) -> Option<Instant> {
+        let Step::Call(deadline) = self.step() else { return None };
+        Some(deadline)
     }
 
     pub fn settle(&mut self, cost: u32) {
@@ -79,10 +94,10 @@ impl<'a, W: Waits> Running<'a, W> {
             .as_ref()
             .map(|result| result.as_ref().map_or_else(Report::from, |_| Outcome::Success.into()));
         self.waits.with(|policy, now| match report {
-            Some(report) => self.run.report(policy, now, &self.call, report),
+            Some(report) => self.run.report(policy, now, self.call, report),
             // The work was dropped, so it has stopped.
             None => {
-                if let Some(mut ticket) = self.run.time_out(policy, now, &self.call, may_repeat) {
+                if let Some(mut ticket) = self.run.time_out(policy, now, self.call, may_repeat) {
                     policy.release(now, &mut ticket);
                 }
             }
@@ -91,14 +106,14 @@ impl<'a, W: Waits> Running<'a, W> {
     }
 
     pub fn fell_back(&mut self) {
-        self.waits.with(|policy, now| self.run.fell_back(policy, now, &self.call));
+        self.waits.with(|policy, now| self.run.fell_back(policy, now, self.call));
     }
 }
 
 impl<W: Waits> Drop for Running<'_, W> {
     fn drop(&mut self) {
         if !self.run.is_over() {
-            self.waits.with(|policy, now| self.run.cancel(policy, now, &self.call));
+            self.waits.with(|policy, now| self.run.cancel(policy, now, self.call));
         }
     }
 }

@@ -126,14 +126,14 @@ impl<P: Policy, C: AsyncSleep, O: Listener> AsyncShared<P, C, O> {
     ) -> Result<T, RunError<E>> {
         let waiter = pin!(self.waiter());
         let task = Task { guard: self, waiter: waiter.as_ref() };
-        let mut running = Running::new(&task, call);
+        let mut running = Running::new(&task, &call);
         let mut last_error = None;
         let end = loop {
-            let (attempt, deadline) = match running.next_attempt().await {
-                Ok(next) => next,
+            let deadline = match running.next_attempt().await {
+                Ok(deadline) => deadline,
                 Err(end) => break end,
             };
-            let result = within!(task, deadline, work(attempt));
+            let result = within!(task, deadline, work(running.attempt()));
             match running.report(result, true) {
                 Ok(value) => return Ok(value),
                 Err(error) => last_error = error,

@@ -109,13 +109,13 @@ async fn transfer<W: Waits, A: Access, T, E>(
     job: &Job<T>,
     mut work: impl AsyncFnMut(&mut A::Bus, Attempt) -> Result<T, Fault<E>>,
 ) -> Result<T, RunError<E>> {
-    let mut running = Running::new(waits, job.call);
+    let mut running = Running::new(waits, &job.call);
     let mut last_error = None;
     loop {
-        let in_device = match running.next_attempt().await {
-            Ok((attempt, _)) => attempt.should_recover(),
-            Err(end) => return Err(end.into_error(last_error)),
-        };
+        if let Err(end) = running.next_attempt().await {
+            return Err(end.into_error(last_error));
+        }
+        let in_device = running.attempt().should_recover();
         running.postpone();
         let Some(held) = within!(waits, running.deadline(), access.hold(W::YIELDS)) else { continue };
         let wired = &mut *held.map_err(|refusal| RunError::Refused(refusal, last_error.take()))?;
@@ -125,11 +125,11 @@ async fn transfer<W: Waits, A: Access, T, E>(
             let deadline = waits.after(recovery.limit()).min(running.deadline());
             within!(waits, deadline, recovery.recover(&mut wired.bus, trouble));
         }
-        let Some((attempt, deadline)) = running.resume() else { continue };
+        let Some(deadline) = running.resume() else { continue };
 
         // It stays so if this future is dropped in mid-transfer.
         wired.is_suspect = true;
-        let result = within!(waits, deadline, work(&mut wired.bus, attempt));
+        let result = within!(waits, deadline, work(&mut wired.bus, running.attempt()));
         wired.is_suspect = result.as_ref().is_none_or(|result| result.as_ref().is_err_and(Fault::is_failure));
         if let (Some(Ok(value)), Some(real_cost)) = (&result, job.real_cost) {
             running.settle(real_cost(value));
