@@ -15,9 +15,6 @@ pub trait Waits {
     type Policy: Policy;
     type List<'a>: WaitList;
 
-    /// Whether others can run meanwhile, so that it is of use to wait for what they hold.
-    const YIELDS: bool;
-
     fn with<T>(&self, action: impl FnOnce(&mut Waiting<'_, Self::Policy, Self::List<'_>>, Instant) -> T)
     -> T;
 
@@ -53,8 +50,6 @@ impl<L: Lock<Value: Policy>, C: Sleep, O: Listener> Waits for &Locked<L, C, O> {
     type Policy = L::Value;
     type List<'a> = L::List<'a>;
 
-    const YIELDS: bool = false;
-
     fn with<T>(&self, action: impl FnOnce(&mut Waiting<'_, L::Value, L::List<'_>>, Instant) -> T) -> T {
         self.step(None, action)
     }
@@ -77,8 +72,6 @@ pub struct Task<'a, P, C, O> {
 impl<P: Policy, C: AsyncSleep, O: Listener> Waits for Task<'_, P, C, O> {
     type Policy = P;
     type List<'a> = PinnedList<'a>;
-
-    const YIELDS: bool = true;
 
     fn with<T>(&self, action: impl FnOnce(&mut Waiting<'_, P, PinnedList<'_>>, Instant) -> T) -> T {
         self.guard.step(Some(self.waiter.number()), action)

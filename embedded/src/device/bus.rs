@@ -2,7 +2,8 @@
 
 use core::ops::DerefMut;
 
-use weir_core::{Call, Clock, Instant, Pool, Queued, Refusal};
+use weir_core::internal::Keeper;
+use weir_core::{Call, Clock, Guard, Instant, Permit, Pool, Queued, Refusal};
 
 use crate::{AsyncShared, AsyncSleep, shown_by_name};
 
@@ -22,17 +23,37 @@ impl<B> Wired<B> {
 pub trait Access {
     type Bus;
 
-    fn hold(
-        &mut self,
-        can_wait: bool,
-    ) -> impl Future<Output = Result<impl DerefMut<Target = Wired<Self::Bus>>, Refusal>>;
+    /// Takes the bus if it is free, and no other device waits for it.
+    fn try_hold(&mut self) -> Result<impl DerefMut<Target = Wired<Self::Bus>>, Refusal>;
+
+    /// Waits for the device's turn.
+    fn hold(&mut self) -> impl Future<Output = Result<impl DerefMut<Target = Wired<Self::Bus>>, Refusal>>;
 }
 
 impl<B> Access for Wired<B> {
     type Bus = B;
 
-    async fn hold(&mut self, _: bool) -> Result<impl DerefMut<Target = Self>, Refusal> {
+    fn try_hold(&mut self) -> Result<impl DerefMut<Target = Self>, Refusal> {
         Ok(self)
+    }
+
+    async fn hold(&mut self) -> Result<impl DerefMut<Target = Self>, Refusal> {
+        Ok(self)
+    }
+}
+
+/// Access for a blocking transfer, which never waits: the device that has the bus could not run meanwhile.
+pub struct AtOnce<'a, A>(pub &'a mut A);
+
+impl<A: Access> Access for AtOnce<'_, A> {
+    type Bus = A::Bus;
+
+    fn try_hold(&mut self) -> Result<impl DerefMut<Target = Wired<A::Bus>>, Refusal> {
+        self.0.try_hold()
+    }
+
+    async fn hold(&mut self) -> Result<impl DerefMut<Target = Wired<A::Bus>>, Refusal> {
+        self.0.try_hold()
     }
 }
 
@@ -84,8 +105,14 @@ impl<B, const WAITING: usize> SharedBus<B, WAITING> {
 impl<B, const WAITING: usize> Access for &SharedBus<B, WAITING> {
     type Bus = B;
 
-    async fn hold(&mut self, can_wait: bool) -> Result<impl DerefMut<Target = Wired<B>>, Refusal> {
-        if can_wait { self.0.loan(Call::new()).await } else { self.0.try_loan() }
+    /// `Queued` itself refuses a call that would jump the queue. `try_loan` would link the wait list, to say the same.
+    fn try_hold(&mut self) -> Result<impl DerefMut<Target = Wired<B>>, Refusal> {
+        let ticket = self.0.step(None, |queue, now| queue.admit(now, &Call::new()))?;
+        Permit::new(&*self.0, ticket).into_loan()
+    }
+
+    fn hold(&mut self) -> impl Future<Output = Result<impl DerefMut<Target = Wired<B>>, Refusal>> {
+        self.0.loan(Call::new())
     }
 }
 

@@ -5,7 +5,7 @@ use core::pin::pin;
 use weir_core::internal::Lock;
 use weir_core::{Attempt, Call, Fault, Listener, Locked, Policy, RunError, Sleep};
 
-use super::bus::Access;
+use super::bus::{Access, AtOnce};
 use super::recovery::{Blocking, Recovery, Trouble};
 use crate::running::Running;
 use crate::waits::{Task, Waits, within};
@@ -97,7 +97,8 @@ impl<A: Access, G, R: Recovery<A::Bus>> Route<A, G, R> {
         let work = async |bus: &mut A::Bus, attempt| work(bus, attempt);
         // No future of the user's may be polled here: embassy's `Timer` panics outside a task.
         let mut recovery = Blocking(|bus: &mut A::Bus, trouble| self.recovery.recover_blocking(bus, trouble));
-        embassy_futures::block_on(transfer(&self.guard.waits(), &mut self.access, &mut recovery, &job, work))
+        let mut access = AtOnce(&mut self.access);
+        embassy_futures::block_on(transfer(&self.guard.waits(), &mut access, &mut recovery, &job, work))
     }
 }
 
@@ -117,7 +118,7 @@ async fn transfer<W: Waits, A: Access, T, E>(
         }
         let in_device = running.attempt().should_recover();
         running.postpone();
-        let Some(held) = within!(waits, running.deadline(), access.hold(W::YIELDS)) else { continue };
+        let Some(held) = within!(waits, running.deadline(), access.hold()) else { continue };
         let wired = &mut *held.map_err(|refusal| RunError::Refused(refusal, last_error.take()))?;
 
         if in_device || wired.is_suspect {

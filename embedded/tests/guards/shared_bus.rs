@@ -146,3 +146,17 @@ async fn a_chip_select_is_released_however_a_transaction_ends() {
         "select hang release recover select hang release recover select succeed release"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_blocking_transfer_does_not_take_a_free_bus_from_a_task_whose_turn_it_is() {
+    let bus: SharedBus<_> = SharedBus::new(Mock::new([Slowly(5)]));
+    let (task, interrupt) = (sensor(retry(1), 50), blocking(CountBreaker::<4>::new()));
+    let write = || embedded_hal::i2c::I2c::write(&mut bus.i2c(&interrupt), 3, &[0]);
+    let (mut first, mut second) = (bus.i2c(&task), bus.i2c(&task));
+    let (refused, waited) = tokio::join!(biased;
+        async { first.write(1, &[0]).await.and_then(|()| write()) },
+        second.write(2, &[0]),
+    );
+    assert_eq!((refused, waited), (Err(BusError::Refused(Refusal::new(Reason::BulkheadFull), None)), Ok(())));
+    assert_eq!(write(), Ok(()));
+}
