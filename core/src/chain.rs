@@ -16,6 +16,8 @@ macro_rules! chain {
             type Claim = ($($policy::Claim,)+);
 
             const FOLLOWS_CALLS: bool = $($policy::FOLLOWS_CALLS)||+;
+            const ONLY_REFUSES: bool = $($policy::ONLY_REFUSES)&&+;
+            const REFUSES_BY_KEY: bool = $($policy::REFUSES_BY_KEY)||+;
 
             #[inline]
             fn check(&mut self, now: Instant, call: &Call<'_>) -> Verdict {

@@ -155,6 +155,16 @@ pub trait Policy {
     #[doc(hidden)]
     const FOLLOWS_CALLS: bool = true;
 
+    /// Whether it never delays a call, keeps no [`Line`], and does not refuse by key. If that is so of every policy in a
+    /// guard, the code for those waits is not linked. Its refusals can still be waited out.
+    #[doc(hidden)]
+    const ONLY_REFUSES: bool = false;
+
+    /// Whether it can give a refusal that holds for one key alone, as any `RateLimited` or `Blocked` is taken to. If no
+    /// policy in a guard can, the hash that puts waiters in their key's line is not linked.
+    #[doc(hidden)]
+    const REFUSES_BY_KEY: bool = !Self::ONLY_REFUSES;
+
     /// Says whether, and after what wait, the call could be admitted. It spends nothing.
     fn check(&mut self, now: Instant, call: &Call<'_>) -> Verdict;
 

@@ -236,6 +236,9 @@ impl<P> Measured<P> {
 impl<P: Policy> Policy for Measured<P> {
     type Claim = P::Claim;
 
+    const ONLY_REFUSES: bool = P::ONLY_REFUSES;
+    const REFUSES_BY_KEY: bool = P::REFUSES_BY_KEY;
+
     #[inline]
     fn check(&mut self, now: Instant, call: &Call<'_>) -> Verdict {
         self.inner.check(now, call).inspect_err(|no| self.stats.count_refusal(call, no))

@@ -88,6 +88,9 @@ fn report(wrapper: &mut impl Wrapper, now: Instant, call: &Call<'_>, refusal: &R
 impl<W: Wrapper> Policy for W {
     type Claim = <W::Inner as Policy>::Claim;
 
+    const ONLY_REFUSES: bool = W::Inner::ONLY_REFUSES;
+    const REFUSES_BY_KEY: bool = W::Inner::REFUSES_BY_KEY;
+
     fn check(&mut self, now: Instant, call: &Call<'_>) -> Verdict {
         let mapped = self.map_call(*call);
         self.wrapped_mut().check(now, &mapped).inspect_err(|refusal| report(self, now, call, refusal))

@@ -249,6 +249,8 @@ impl<H: History, const PROBES: usize> Breaker<H, PROBES> {
 impl<H: History, const PROBES: usize> Policy for Breaker<H, PROBES> {
     type Claim = Pass;
 
+    const ONLY_REFUSES: bool = true;
+
     #[inline]
     fn check(&mut self, now: Instant, _: &Call<'_>) -> Verdict {
         self.head.see(now);

@@ -75,6 +75,8 @@ impl AdaptiveBulkhead {
 impl Policy for AdaptiveBulkhead {
     type Claim = ();
 
+    const ONLY_REFUSES: bool = true;
+
     #[inline]
     fn check(&mut self, _: Instant, call: &Call<'_>) -> Verdict {
         if self.in_flight < self.estimator.limit_for(&self.rule, call.get_priority()) {

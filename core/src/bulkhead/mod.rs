@@ -54,6 +54,8 @@ impl Bulkhead {
 impl Policy for Bulkhead {
     type Claim = ();
 
+    const ONLY_REFUSES: bool = true;
+
     #[inline]
     fn check(&mut self, _: Instant, _: &Call<'_>) -> Verdict {
         if self.in_flight < self.max_concurrent {

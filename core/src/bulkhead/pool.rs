@@ -50,6 +50,8 @@ impl<T, const N: usize> Pool<T, N> {
 impl<T, const N: usize> Policy for Pool<T, N> {
     type Claim = ();
 
+    const ONLY_REFUSES: bool = true;
+
     fn check(&mut self, now: Instant, call: &Call<'_>) -> Verdict {
         self.bulkhead.check(now, call)
     }

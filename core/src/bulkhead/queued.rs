@@ -64,6 +64,7 @@ impl<P: Policy, const N: usize> Policy for Queued<P, N> {
     type Claim = P::Claim;
 
     const FOLLOWS_CALLS: bool = P::FOLLOWS_CALLS;
+    const REFUSES_BY_KEY: bool = P::REFUSES_BY_KEY;
 
     #[inline]
     fn check(&mut self, now: Instant, call: &Call<'_>) -> Verdict {

@@ -39,6 +39,7 @@ impl Policy for AccessList<'_> {
     type Claim = ();
 
     const FOLLOWS_CALLS: bool = false;
+    const ONLY_REFUSES: bool = true;
 
     fn check(&mut self, _: Instant, call: &Call<'_>) -> Verdict {
         verdict(self.allows, call.key.is_some_and(|key| self.keys.contains(&key)))

@@ -70,6 +70,7 @@ impl Policy for Switch {
     type Claim = ();
 
     const FOLLOWS_CALLS: bool = false;
+    const ONLY_REFUSES: bool = true;
 
     fn check(&mut self, _: Instant, call: &Call<'_>) -> Verdict {
         self.verdict(call.get_priority())

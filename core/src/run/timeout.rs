@@ -32,6 +32,7 @@ impl Policy for Timeout {
     type Claim = ();
 
     const FOLLOWS_CALLS: bool = false;
+    const ONLY_REFUSES: bool = true;
 
     #[inline]
     fn check(&mut self, _: Instant, _: &Call<'_>) -> Verdict {

@@ -103,12 +103,16 @@ impl<C: Copy> Admission<C> {
         let decision = loop {
             let answer = match self.stage {
                 Stage::Over => return Progress::Wait(Instant::MAX),
-                Stage::Delayed(ticket) if now < ticket.start() => return Progress::Wait(ticket.start()),
-                Stage::Delayed(mut ticket) => match guard.wake(now, call, &mut ticket) {
-                    Ok(()) => break Ok(ticket),
-                    Err(refusal) => self.wait_out(guard, now, call, refusal, true),
-                },
-                Stage::Asking => self.ask(guard, now, call),
+                Stage::Delayed(mut ticket) if !P::ONLY_REFUSES => {
+                    if now < ticket.start() {
+                        return Progress::Wait(ticket.start());
+                    }
+                    match guard.wake(now, call, &mut ticket) {
+                        Ok(()) => break Ok(ticket),
+                        Err(refusal) => self.wait_out(guard, now, call, refusal, true),
+                    }
+                }
+                _ => self.ask(guard, now, call),
             };
             self.stage = Stage::Asking;
             match answer {
@@ -137,7 +141,7 @@ impl<C: Copy> Admission<C> {
         self.places.leave(guard, now, call);
         (self.stage, self.starts_at) = (Stage::Over, Instant::MAX);
         match decision {
-            Ok(ticket) if ticket.start() > now => {
+            Ok(ticket) if !P::ONLY_REFUSES && ticket.start() > now => {
                 (self.stage, self.starts_at) = (Stage::Delayed(ticket), ticket.start());
                 return Progress::Wait(ticket.start());
             }
@@ -204,7 +208,8 @@ impl<C: Copy> Admission<C> {
     }
 
     /// Decides between waiting and being refused, given the forecast and the guard's own refusal.
-    #[inline(never)]
+    // In firmware it may be inlined, so that little is left of it where the forecast is always clear.
+    #[cfg_attr(feature = "std", inline(never))]
     fn weigh<P: Policy<Claim = C>, W: WaitList + ?Sized>(
         &mut self,
         guard: &mut Waiting<'_, P, W>,
@@ -266,7 +271,7 @@ impl<C: Copy> Admission<C> {
         is_waiter: bool,
     ) -> Answer<C> {
         let obstacle = self.waits_out(now, call, refusal, is_waiter).and_then(|(end, deadline)| {
-            let line = refused_line(call, refusal.is_for_key());
+            let line = refused_line(guard, call, refusal.is_for_key());
             self.with_waiters(guard, now, |_, waiters| waiters.refusal(line, deadline, Some(end)))
         });
         obstacle.map_or(Answer::Refused(refusal), |obstacle| Answer::Wait(obstacle, Instant::MAX))
@@ -287,7 +292,7 @@ impl<C: Copy> Admission<C> {
             .current
             .is_some_and(|place| matches!(place.scope, Scope::Refused | Scope::RefusedKey));
         for is_for_key in [true, false].into_iter().filter(|_| call.waits_out_refusals || is_refused) {
-            let line = refused_line(call, is_for_key);
+            let line = refused_line(guard, call, is_for_key);
             if let Some(obstacle) =
                 self.with_waiters(guard, now, |_, waiters| waiters.refusal(line, deadline, None))
             {
@@ -347,7 +352,9 @@ impl<C: Copy> Admission<C> {
         #[cfg(feature = "std")]
         self.places.stand_aside(guard.list, false);
         self.places.leave(guard, now, call);
-        if let Stage::Delayed(mut ticket) = core::mem::replace(&mut self.stage, Stage::Over) {
+        if let Stage::Delayed(mut ticket) = core::mem::replace(&mut self.stage, Stage::Over)
+            && !P::ONLY_REFUSES
+        {
             guard.withdraw(now, &mut ticket);
         }
     }
@@ -367,12 +374,22 @@ fn queue_poll<W: WaitList + ?Sized>(list: &mut W, queue: &Obstacle) -> Duration 
 }
 
 /// The line for refusals that come from no line's policy: a pause, a breaker, a cluster limit or a user's own policy.
-fn refused_line(call: &Call<'_>, is_for_key: bool) -> (Line, Scope) {
+fn refused_line<P: Policy, W: WaitList + ?Sized>(
+    guard: &Waiting<'_, P, W>,
+    call: &Call<'_>,
+    is_for_key: bool,
+) -> (Line, Scope) {
     let line = Line(!call.resource.map_or(0, |resource| resource.id));
     if !is_for_key {
         return (line, Scope::Refused);
     }
-    let keys =
-        call.keys.iter().fold(call.key.unwrap_or(Key::MISSING).hash(0), |hash, named| named.key.hash(hash));
+    // If no other call can be in a key's line, any name for it will do, and the hash need not be linked.
+    let keys = match P::REFUSES_BY_KEY && guard.list.has_storage() {
+        true => call
+            .keys
+            .iter()
+            .fold(call.key.unwrap_or(Key::MISSING).hash(0), |hash, named| named.key.hash(hash)),
+        false => u64::MAX,
+    };
     (line.for_key(Tag::of(keys)), Scope::RefusedKey)
 }

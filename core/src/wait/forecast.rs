@@ -13,7 +13,9 @@ use crate::{Call, Duration, Instant, Priority, Reason, Refusal};
 pub(super) const WATCH: Duration = Duration::from_secs(20);
 
 /// Whose calls share a line, from the fewest to the most. A call that several things hold up waits for the narrowest.
+// It is wide enough to leave no padding in a place, which would be copied byte by byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u32)]
 pub(crate) enum Scope {
     /// One key's allowance.
     Key,
@@ -201,6 +203,7 @@ impl Waiters<'_> {
     }
 
     /// Looks at a line. The obstacle has no times yet.
+    #[inline]
     fn look(&mut self, line: Line, scope: Scope) -> (Obstacle, Position, Instant) {
         let (now, place) = (self.now, self.places.find(line));
         let rank_so_far = self.places.rank.unwrap_or(Rank::last_of(self.priority));
@@ -309,6 +312,7 @@ impl Waiters<'_> {
     }
 
     /// The obstacle of a refusal that is waited out. It ends at `end`, if the call has met it itself.
+    #[inline]
     pub(super) fn refusal(
         &mut self,
         (line, scope): (Line, Scope),

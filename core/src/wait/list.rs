@@ -213,6 +213,12 @@ pub trait WaitList {
         None
     }
 
+    /// Whether it can ever hold an entry. If not, the code that tells one waiter from another is not linked.
+    #[inline]
+    fn has_storage(&self) -> bool {
+        true
+    }
+
     /// Whether nobody waits.
     #[inline(always)]
     fn is_empty(&mut self) -> bool {
@@ -273,6 +279,11 @@ impl WaitList for Root {
     fn free(&mut self, _: EntryId) {}
 
     fn wake(&mut self, _: u64) {}
+
+    #[inline]
+    fn has_storage(&self) -> bool {
+        false
+    }
 
     #[inline(always)]
     fn is_empty(&mut self) -> bool {

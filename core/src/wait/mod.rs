@@ -137,6 +137,8 @@ impl<P: Policy, W: WaitList + ?Sized> Policy for Waiting<'_, P, W> {
     type Claim = P::Claim;
 
     const FOLLOWS_CALLS: bool = P::FOLLOWS_CALLS;
+    const ONLY_REFUSES: bool = P::ONLY_REFUSES;
+    const REFUSES_BY_KEY: bool = P::REFUSES_BY_KEY;
 
     #[inline(always)]
     fn update(&mut self, now: Instant, claim: &mut P::Claim, update: Update) {

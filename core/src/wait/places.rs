@@ -45,6 +45,9 @@ impl Places {
 
     /// Says when the waiter will next ask. One that was taken to have vanished gets its places back.
     pub fn keep_until<W: WaitList + ?Sized>(&self, list: &mut W, due: Instant) {
+        if !list.has_storage() {
+            return;
+        }
         for id in self.iter().filter_map(|place| place.entry) {
             list.entry(id).into_iter().for_each(|entry| entry.due = due);
             list::link(list, id);
@@ -85,7 +88,8 @@ impl Places {
             None => self.join(guard, now, call, obstacle)?,
         };
         let mut kept = None;
-        for place in self.iter().filter(|place| place.line != wanted.line) {
+        // A guard that only refuses has one line, and so no other place to keep.
+        for place in self.iter().filter(|place| !P::ONLY_REFUSES && place.line != wanted.line) {
             // In a wider line, it would hold up calls that have nothing to do with its obstacle.
             if kept.is_none() && place.scope <= wanted.scope {
                 kept = Some(place);

@@ -47,6 +47,53 @@ mod blocking_code {
     }
 
     #[test]
+    fn an_open_breaker_is_waited_out_only_if_it_ends_in_time() {
+        let guard = blocking(CountBreaker::<1>::new().open_for(ms(100)));
+        let bus = Mock::new([Fail]);
+        let read = |patience| {
+            Guarded::i2c(bus.clone(), &guard).calls(Call::new().wait_up_to(ms(patience))).read(1, &mut [0])
+        };
+        assert!(matches!(read(0), Err(BusError::Failed(_))));
+        assert_eq!(read(99), Err(BusError::Refused(Refusal::after(Reason::BreakerOpen, ms(100)), None)));
+        assert_eq!((read(100), guard.clock().now()), (Ok(()), Instant::from_millis(100)));
+    }
+
+    #[test]
+    fn a_users_policy_delays_a_transfer_from_inside_a_wrapper_and_beside_a_breaker() {
+        struct Delay;
+
+        impl Policy for Delay {
+            type Claim = ();
+
+            fn check(&mut self, _: Instant, _: &Call<'_>) -> Verdict {
+                Ok(ms(7))
+            }
+
+            fn commit(&mut self, _: Instant, _: &Call<'_>, _: Duration) -> Result<(), Refusal> {
+                Ok(())
+            }
+        }
+
+        struct Plain<P>(P);
+
+        impl<P: Policy> Wrapper for Plain<P> {
+            type Inner = P;
+
+            fn wrapped(&self) -> &P {
+                &self.0
+            }
+
+            fn wrapped_mut(&mut self) -> &mut P {
+                &mut self.0
+            }
+        }
+
+        let guard = blocking(Measured::new(Plain((CountBreaker::<4>::new(), Delay))));
+        assert_eq!(Guarded::i2c(Mock::default(), &guard).read(1, &mut [0]), Ok(()));
+        assert_eq!(guard.clock().now(), Instant::from_millis(7));
+    }
+
+    #[test]
     fn only_reads_are_retried_unless_the_user_asks() {
         let attempts = |operations: &mut [Operation<'_>]| {
             [false, true].map(|asks| {
