@@ -6,7 +6,7 @@ use crate::{Duration, Instant, Key, Persist, Snapshot};
 /// One policy of a `static` guard, under a name. A tuple of these saves several guards together.
 ///
 /// [`restore`](Persist::restore) finds each policy by its name, so new firmware can add, remove and reorder them.
-/// For a [snapshot](Snapshot), the names are among the settings. Each policy's lock is held only while it is copied.
+/// For a [snapshot](Snapshot), the names are among the settings. One policy's lock is held at a time.
 ///
 /// ```
 /// use weir_core::{Bulkhead, Instant, ManualClock, Named, Persist, Rate, Shared, TokenBucket};

@@ -20,6 +20,7 @@
 //! | guard an I2C or SPI device, pace a writer, or budget flash wear | [`Guarded`], [`SharedBus`] |
 //! | drain what an interrupt produces, at a rate | [`PacedChannel`] |
 //! | keep a log from flooding | [`throttled!`] |
+//! | outlive sleep, or a reset | [`Snapshot`], [`Backoff`] |
 //! | change a limit in the field | `message`, with the `postcard` feature |
 //!
 //! All of [`weir_core`] is re-exported. The application chooses the `critical-section` implementation and, if it

@@ -331,6 +331,7 @@ impl Policy for Retry {
     type Claim = ();
 
     const FOLLOWS_CALLS: bool = false;
+    const ONLY_REFUSES: bool = true;
 
     fn check(&mut self, now: Instant, _: &Call<'_>) -> Verdict {
         self.state.check(now)

@@ -63,6 +63,8 @@ impl<P: Policy> Policy for &SharedPolicy<P> {
     type Claim = P::Claim;
 
     const FOLLOWS_CALLS: bool = P::FOLLOWS_CALLS;
+    const ONLY_REFUSES: bool = P::ONLY_REFUSES;
+    const REFUSES_BY_KEY: bool = P::REFUSES_BY_KEY;
 
     fn check(&mut self, now: Instant, call: &Call<'_>) -> Verdict {
         self.enter(|policy| policy.check(now, call)).unwrap_or(Err(Refusal::CONTENDED))

@@ -37,21 +37,23 @@ bool c_three_policies(bool is_first, uint64_t now) {
   return weir_admit(&guard, now, &call, &ticket) == WEIR_OK && weir_finish(&ticket, now, WEIR_SUCCESS) == WEIR_OK;
 }
 
+// The host finds its size by this name.
+uint8_t RETAINED[24];
+
 bool c_limiter_snapshot(bool is_first, uint64_t now) {
   static const weir_part part = {.name = "bucket", .limiter = &bucket};
   static const weir_state state = {&part, 1};
-  static uint8_t retained[24];
   size_t length;
-  weir_snapshot(&state, now, retained, sizeof retained, &length);
-  weir_resume(&state, now, 0, retained, length);
+  weir_snapshot(&state, now, RETAINED, sizeof RETAINED, &length);
+  weir_resume(&state, now, 0, RETAINED, length);
   return c_limiter(is_first, now);
 }
 
 int main(void) {
   bool (*volatile probe)(bool, uint64_t) = PROBE;
   uint64_t now = 1ull << 34;
-  for (int call = 0; call < 90; call++) {
-    now += call < 60 ? 345678 : 1234;
+  for (int call = 0; call < 24; call++) {
+    now += call < 12 ? 345678 : 1234;
     __asm__ volatile("sev");
     bool is_admitted = probe(call == 0, now);
     __asm__ volatile("sev");

@@ -69,11 +69,14 @@ macro_rules! i2c_probe {
             let device = $device;
             // SAFETY: there are no interrupts, and no reference to it yet.
             unsafe { (&raw mut DEVICE).write(core::mem::MaybeUninit::new(device)) };
-            $crate::drive(|outcome| {
-                let device = core::hint::black_box(&raw mut DEVICE);
-                // SAFETY: it has been written, and this is the only reference.
-                $crate::i2c::$read(unsafe { (*device).assume_init_mut() }, outcome)
-            })
+            $crate::drive(
+                |outcome| {
+                    let device = core::hint::black_box(&raw mut DEVICE);
+                    // SAFETY: it has been written, and this is the only reference.
+                    $crate::i2c::$read(unsafe { (*device).assume_init_mut() }, outcome)
+                },
+                u32::MAX,
+            )
         }
     };
 }

@@ -56,10 +56,11 @@ const SCRIPT: [(u32, u32, Option<Outcome>); 7] = [
 ];
 
 /// Plays the script, some hours after boot so that the time needs all of its two words.
-pub fn drive(call: fn(Option<Outcome>) -> bool) -> ! {
+/// Each part of it is cut to `most` calls.
+pub fn drive(call: fn(Option<Outcome>) -> bool, most: u32) -> ! {
     let mut now = 1 << 34;
     for &(calls, gap, outcome) in black_box(&SCRIPT) {
-        for _ in 0..calls {
+        for _ in 0..calls.min(black_box(most)) {
             now += u64::from(gap);
             let call = black_box(call);
             // SAFETY: there are no interrupts and no reference to `NOW`, and these instructions are only hints.
@@ -123,12 +124,15 @@ macro_rules! probe {
             _ = black_box(value.snapshot(now, black_box(retained)));
             retained[7] ^= u8::from(outcome == Some(Outcome::Failure));
             black_box(value.resume(now, black_box(Duration::from_secs(60)), black_box(retained))).is_ok()
-        });
+        }, 1);
     };
     ($call:expr) => {
+        $crate::probe!($call, u32::MAX);
+    };
+    ($call:expr, $most:expr) => {
         #[cortex_m_rt::entry]
         fn main() -> ! {
-            $crate::drive($call)
+            $crate::drive($call, $most)
         }
     };
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ObjectSymbol};
 use serde::{Deserialize, Serialize};
 use weir_firmware_tests::{Chip, output};
 
@@ -23,6 +23,8 @@ pub struct Cost {
     pub ram: u64,
     /// The deepest that any call went.
     pub stack: u64,
+    /// What it keeps through sleep.
+    pub kept: u64,
     /// The median call that was admitted.
     pub admit: u64,
     /// The median call that was refused.
@@ -32,8 +34,8 @@ pub struct Cost {
 }
 
 impl Cost {
-    pub fn figures(&self) -> [u64; 6] {
-        [self.flash, self.ram, self.stack, self.admit, self.refuse, self.section]
+    pub fn figures(&self) -> [u64; 7] {
+        [self.flash, self.ram, self.stack, self.kept, self.admit, self.refuse, self.section]
     }
 
     /// What it adds to a probe that does nothing.
@@ -111,6 +113,7 @@ pub fn measure(chip: Chip, elf: &Path) -> Cost {
         flash: size(&[".text", ".rodata", ".data"]),
         ram: size(&[".data", ".bss"]),
         stack,
+        kept: file.symbol_by_name("RETAINED").map_or(0, |bytes| bytes.size()),
         admit: median(admitted),
         refuse: median(refused),
         section,
