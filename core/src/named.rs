@@ -3,6 +3,8 @@
 use crate::saved::{Reader, Writer};
 use crate::{Duration, Instant, Key, Persist, Snapshot};
 
+type Visit<'a, P> = &'a mut dyn FnMut(&mut P);
+
 /// One policy of a `static` guard, under a name. A tuple of these saves several guards together.
 ///
 /// [`restore`](Persist::restore) finds each policy by its name, so new firmware can add, remove and reorder them.
@@ -21,12 +23,12 @@ use crate::{Duration, Instant, Key, Persist, Snapshot};
 #[derive(Debug)]
 pub struct Named<P> {
     name: &'static str,
-    with: fn(&mut dyn FnMut(&mut P)),
+    with: fn(Visit<'_, P>),
 }
 
 impl<P> Named<P> {
     /// `with` shows the policy to the function that it is given, once.
-    pub const fn new(name: &'static str, with: fn(&mut dyn FnMut(&mut P))) -> Self {
+    pub const fn new(name: &'static str, with: fn(Visit<'_, P>)) -> Self {
         Self { name, with }
     }
 }
