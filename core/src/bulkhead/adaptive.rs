@@ -17,7 +17,7 @@ use crate::{
 /// A [failure](crate::Outcome::Failure) counts as time spent for nothing, unless it took under half the baseline. So
 /// does a [cancelled](crate::Outcome::Cancelled) call that ran for twice the baseline. While three in four of the
 /// calls that count end in these ways, the limit keeps halving. Nothing is learnt from a call until it ends, so
-/// give calls a [`Timeout`](crate::Timeout). What it has learnt is not saved by [`Persist`].
+/// give calls a [`Timeout`](crate::Timeout). What it has learnt is not saved by [`Persist`](crate::Persist).
 ///
 /// [`Low`](crate::Priority::Low) calls may fill three quarters of the limit, so they are shed first.
 /// [`Critical`](crate::Priority::Critical) calls may pass it by a quarter, but never pass `max_concurrent`.
