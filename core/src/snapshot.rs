@@ -71,7 +71,8 @@ pub trait Snapshot {
     /// Writes the state as it is `now`. The clock may start again, so write times as durations from now.
     fn pack(&mut self, now: Instant, state: &mut [u8]);
 
-    /// Takes on the state that [`pack`](Self::pack) wrote `elapsed` ago. It has passed the check.
+    /// Takes on the state that [`pack`](Self::pack) wrote `elapsed` ago. It has passed the check. If the clock has
+    /// started again, `now` may be earlier than times that the policy has seen.
     fn unpack(&mut self, now: Instant, elapsed: Duration, state: &[u8]);
 
     /// Writes a snapshot at the start of `buffer`, and returns its length.

@@ -192,7 +192,7 @@ impl<'a> BorrowedLimiter<'a> {
 
     /// See [`Snapshot::unpack`](crate::Snapshot::unpack).
     pub fn unpack(&mut self, now: Instant, elapsed: Duration, state: &[u8]) {
-        (self.kind.unpack)(self, now.max(self.latest()), elapsed, &mut Unpacker(state));
+        (self.kind.unpack)(self, now, elapsed, &mut Unpacker(state));
     }
 }
 

@@ -51,7 +51,7 @@ impl Circuit<'_> {
         let mut state = Bytes(state);
         if let Some(old) = state.read().and_then(|head| OldCircuit::with(*self.rule, head, state)) {
             self.clear();
-            self.adopt_within::<W>(&old, Handover::wake(old.head.seen, elapsed, now.max(self.head.seen)));
+            self.adopt_within::<W>(&old, Handover::wake(old.head.seen, elapsed, now));
         }
     }
 

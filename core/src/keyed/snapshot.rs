@@ -29,8 +29,8 @@ impl TableHead {
         elapsed: Duration,
         state: &mut Unpacker<'_>,
     ) {
-        (self.seen, self.seed) = (self.seen.max(now), state.number(8));
-        rule.unpack_phase(method, self.seen, elapsed, state);
+        (self.seen, self.seed) = (now, state.number(8));
+        rule.unpack_phase(method, now, elapsed, state);
     }
 }
 

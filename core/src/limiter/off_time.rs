@@ -52,8 +52,8 @@ impl MinOffTime {
     }
 
     fn carry_over(&mut self, now: Instant, was_on: bool, left: Duration) {
-        self.seen = self.seen.max(now);
-        self.off_until = self.seen + if was_on { self.off_time } else { left.min(self.off_time) };
+        self.seen = now;
+        self.off_until = now + if was_on { self.off_time } else { left.min(self.off_time) };
     }
 }
 

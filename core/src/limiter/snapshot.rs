@@ -171,7 +171,7 @@ impl<A: Known, R: RingStorage> Snapshot for Limiter<A, R> {
     }
 
     fn unpack(&mut self, now: Instant, elapsed: Duration, state: &[u8]) {
-        let (now, state) = (now.max(self.head.seen), &mut Unpacker(state));
+        let state = &mut Unpacker(state);
         self.rule.unpack_phase(A::METHOD, now, elapsed, state);
         self.meter().unpack::<A>(now, elapsed, state);
     }

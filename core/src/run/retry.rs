@@ -391,7 +391,7 @@ impl Snapshot for Retry {
 
     fn unpack(&mut self, now: Instant, elapsed: Duration, state: &[u8]) {
         if let Some(old) = Bytes(state).read::<RetryState>() {
-            self.state.adopt(&self.rule, old, Handover::wake(old.seen, elapsed, now.max(self.state.seen)));
+            self.state.adopt(&self.rule, old, Handover::wake(old.seen, elapsed, now));
         }
     }
 }

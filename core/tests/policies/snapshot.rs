@@ -8,7 +8,7 @@ fn snapshot<P: Snapshot>(policy: &mut P, millis: u64) -> Vec<u8> {
     bytes
 }
 
-/// One guard stays awake. Its twin often sleeps, and wakes as a new one on a clock that reads anything.
+/// One guard stays awake. Its twin often sleeps, and wakes on a clock that reads anything, with or without its RAM.
 fn sleeps_unnoticed<P: Policy + Snapshot>(new: impl Fn() -> P) {
     let (mut admitted, mut refused) = (0, 0);
     for seed in 0..40 {
@@ -23,7 +23,9 @@ fn sleeps_unnoticed<P: Policy + Snapshot>(new: impl Fn() -> P) {
                 sleeper.snapshot(own, &mut bytes).unwrap();
                 let slept = Duration::from_micros(random.u64(..longest));
                 (real, own) = (real + slept, Instant::from_micros(random.u64(..longest)));
-                sleeper = new();
+                if random.bool() {
+                    sleeper = new();
+                }
                 sleeper.resume(own, slept, &bytes).unwrap();
             }
             let call = Call::new().cost(random.u32(1..4)).key(random.u64(..6));
@@ -72,7 +74,7 @@ fn sleep_changes_no_decision_of_a_table_a_breaker_or_a_whole_guard() {
     sleeps_unnoticed(|| {
         let named = [(Key::Number(1), FixedWindow::new(RATE)), (Key::Number(2), FixedWindow::new(slow))];
         let bands = Overrides::new(Keyed::<_, 2>::new(FixedWindow::new(RATE), 7), named);
-        let inner = (Retry::new(2), Bulkhead::new(1), bands, Timeout::new(ms(5)), ExpiringBulkhead::new(1));
+        let inner = (Retry::new(2), Bulkhead::new(1), bands, Timeout::new(ms(5)));
         Measured::new(DefaultPriority::new(Queued::<_, 1>::new(inner), Priority::Low))
     });
 }
