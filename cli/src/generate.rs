@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::{ArgGroup, Args};
 use weir_rules::RustOptions;
 
-use crate::input::read_rules;
+use crate::input::{print_warnings, read_rules};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("language").required(true))]
@@ -40,5 +40,7 @@ pub fn source(options: &Options) -> Result<String> {
     } else {
         rules.to_c_header()
     };
-    source.with_context(|| options.rules.display().to_string())
+    source
+        .inspect(|_| _ = print_warnings(&options.rules, &rules))
+        .with_context(|| options.rules.display().to_string())
 }

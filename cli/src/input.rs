@@ -36,6 +36,13 @@ pub fn read_rules(path: &Path) -> Result<RuleFile> {
     read().with_context(|| path.display().to_string())
 }
 
+/// Returns how many there were.
+pub fn print_warnings(path: &Path, rules: &RuleFile) -> usize {
+    let warnings = rules.warnings();
+    warnings.iter().for_each(|warning| eprintln!("warning: {}: {warning}", path.display()));
+    warnings.len()
+}
+
 /// The rules in the text of this file, and the JSON that other hosts are given for them.
 pub fn rules_as_json(path: &Path, text: &str) -> Result<(RuleFile, String)> {
     let json = if is_json(path) { text.into() } else { RuleFile::yaml_to_json(text)? };

@@ -40,14 +40,11 @@ enum Command {
 
 fn check(path: &Path, out: &mut impl Write) -> Result<()> {
     let rules = input::read_rules(path)?;
-    let warnings = rules.warnings();
     write!(out, "{}", rules.explain())?;
     out.flush()?;
-    for warning in &warnings {
-        eprintln!("warning: {}: {warning}", path.display());
-    }
+    let warnings = input::print_warnings(path, &rules);
     let resources = counted(rules.resources().count() as u64, "resource");
-    let (warnings, memory) = (counted(warnings.len() as u64, "warning"), HumanBytes(rules.state_bytes()));
+    let (warnings, memory) = (counted(warnings as u64, "warning"), HumanBytes(rules.state_bytes()));
     Ok(writeln!(out, "{} is sound: {resources}, {warnings}, {memory} of state at first.", path.display())?)
 }
 

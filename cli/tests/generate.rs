@@ -139,9 +139,20 @@ fn the_flags_choose_the_kind_of_guard_and_its_clock() {
         report(&["--rust", "--blocking", "--clock", "crate::Rtc"])
             .ends_with("= Shared<&'static SharedPolicy<TokenBucket>, crate::Rtc>;")
     );
+    assert!(report(&["--rust", "--clock", "Rtc"]).ends_with(", super::Rtc>;"));
     for flags in
         [&["generate", "a"][..], &["generate", "--rust", "--c", "a"], &["generate", "--c", "--blocking", "a"]]
     {
         assert_eq!(Folder::new().command(flags).output().unwrap().status.code(), Some(2));
     }
+}
+
+#[test]
+fn a_warning_goes_beside_the_source() {
+    let ran = generate(&["--c"], &resource("retry: { backoff: 1min }"));
+    assert!(
+        ran.succeeded && ran.stderr.starts_with("warning: rules.yaml: resources.r.retry.backoff: "),
+        "{}",
+        ran.stderr
+    );
 }

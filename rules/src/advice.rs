@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use weir_core::Duration;
-use weir_core::internal::MissingKey;
+use weir_core::internal::{MissingKey, RetryRule};
 
 use crate::error::{At, Problem};
 use crate::file::{DEFAULT_WINDOW, Document, LimitMode, LimitSection, MatchSection, ResourceSection};
@@ -208,6 +208,14 @@ impl Document {
                     "this limit delays calls, and the resource's other limits count them when they are admitted, not when they start",
                 );
             }
+        }
+        if let Some(retry) = resource.retry.as_ref().filter(|retry| retry.max_backoff.is_none())
+            && retry.backoff > Some(RetryRule::NONE.backoff_range().1)
+        {
+            warn(
+                "retry.backoff",
+                "this is over the default max_backoff, which cuts every pause short; set that too",
+            );
         }
         let has_get =
             |one: &MatchSection| one.methods.is_empty() || one.methods.iter().any(|method| method == "GET");

@@ -266,6 +266,7 @@ fn what_is_probably_not_meant_is_a_warning() {
         "resources": { "api": {
             "limits": [{ "rate": "9/s" }, { "algorithm": "leaky_bucket", "rate": "1/s", "queue": 3 }],
             "breaker": { "slow_call": "1s", "failure_count": 5 },
+            "retry": { "backoff": "1min" },
         } },
     });
     let warnings = RuleFile::from_json(&file.to_string()).unwrap().warnings();
@@ -273,7 +274,14 @@ fn what_is_probably_not_meant_is_a_warning() {
     let paths: Vec<_> = paths.iter().map(|path| path.trim_start_matches("resources.api.")).collect();
     assert_eq!(
         paths,
-        ["limits[1]", "breaker.slow_call", "breaker.failure_count", "breaker.min_calls", "limits.spare"]
+        [
+            "limits[1]",
+            "retry.backoff",
+            "breaker.slow_call",
+            "breaker.failure_count",
+            "breaker.min_calls",
+            "limits.spare"
+        ]
     );
 }
 

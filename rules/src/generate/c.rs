@@ -103,10 +103,7 @@ impl Source {
     pub fn of(firmware: &Firmware<'_>) -> Result<Self, Problem> {
         let mut source = Self::default();
         if firmware.file.system.is_some() {
-            return Err(Problem::new(
-                "system",
-                "the C library has no system protection, though a guard in Rust can",
-            ));
+            return Err(Problem::new("system", "the C library has no system protection, though Rust has"));
         }
         let limits: Vec<_> =
             firmware.limits.iter().map(|limit| source.limit(limit)).collect::<Result<_, _>>()?;
@@ -294,6 +291,7 @@ impl Source {
         self.keep(path, resource.saved_as("retry"), (&name, "retry"), Retry::STATE_LEN)?;
 
         let backoff = self.object(path, &format!("{} backoff", resource.name), "backoff")?;
+        self.steps.push(format!("weir_backoff_init(&{backoff})"));
         self.keep(path, resource.saved_as("backoff"), (&backoff, "backoff"), Backoff::STATE_LEN)?;
         Ok(name)
     }
@@ -320,7 +318,7 @@ impl Source {
     fn resource(&mut self, resource: &Resource<'_>, limits: Vec<&str>) -> Result<(), Problem> {
         let (at, section, mut fields) = (At(&resource.path), resource.section, Fields::default());
         if let Some((path, _)) = resource.access.first() {
-            return Err(Problem::new(path, "the C library has no access lists, though a guard in Rust can"));
+            return Err(Problem::new(path, "the C library has no access lists, though Rust has"));
         }
         refuse(at, [("mode", section.mode == Mode::Disabled)])?;
         let message = format!("in C a guard can have at most {MAX_LIMITS} limits, the global ones included");

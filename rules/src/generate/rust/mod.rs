@@ -1,17 +1,17 @@
 //! Rust for `weir-embedded`: the guards that one would write by hand.
 
-use weir_core::internal::{AdaptiveRule, LimitRule, Mode};
-use weir_core::{Duration, Priority, Rate};
+mod code;
+mod policies;
 
+use weir_core::Priority;
+use weir_core::internal::Mode;
+
+use self::code::{Code, Literal, Reached, builders, with_flag};
+use self::policies::{breaker, bulkhead, limit, retry, switch};
 use super::names::{Names, camel_case, constant};
-use super::{Firmware, Limit, Resource, access_keys, require_max_keys};
+use super::{Firmware, Resource, access_keys};
 use crate::error::{At, Problem};
-use crate::file::*;
-use crate::settings::Terms;
-use crate::values::Fraction;
-
-/// The most policies in one tuple.
-const TUPLE: usize = 8;
+use crate::file::{Sheds, SystemSection};
 
 /// How [`RuleFile::to_rust`](crate::RuleFile::to_rust) shares its guards. By default each is an `AsyncShared`, on embassy's clock.
 #[derive(Clone, Debug, Default)]
@@ -26,10 +26,11 @@ impl RustOptions {
         Self::default()
     }
 
-    /// Uses another clock: the path of a type that implements `ConstClock`, such as `crate::Uptime`.
+    /// Uses another clock: the path of a type that implements `ConstClock`, such as `crate::Uptime`. A name alone is
+    /// looked for where the source is included.
     #[must_use]
     pub fn clock(self, path: &str) -> Self {
-        Self { clock: Some(path.into()), ..self }
+        Self { clock: Some(if path.contains("::") { path.into() } else { format!("super::{path}") }), ..self }
     }
 
     /// Makes each guard a `Shared`, which is smaller, and which no task can await.
@@ -37,233 +38,6 @@ impl RustOptions {
     pub fn blocking(self) -> Self {
         Self { is_blocking: true, ..self }
     }
-}
-
-/// A value, as Rust writes it.
-trait Literal {
-    fn literal(&self) -> String;
-}
-
-impl Literal for u32 {
-    fn literal(&self) -> String {
-        self.to_string()
-    }
-}
-
-impl Literal for Duration {
-    fn literal(&self) -> String {
-        match self.as_micros() {
-            micros if micros % 1_000_000 == 0 => format!("Duration::from_secs({})", micros / 1_000_000),
-            micros if micros % 1_000 == 0 => format!("Duration::from_millis({})", micros / 1_000),
-            micros => format!("Duration::from_micros({micros})"),
-        }
-    }
-}
-
-impl Literal for Rate {
-    fn literal(&self) -> String {
-        format!("Rate::new({}, {})", self.count(), self.period().literal())
-    }
-}
-
-impl Literal for Fraction {
-    fn literal(&self) -> String {
-        format!("Share::millionths({})", self.0.as_millionths())
-    }
-}
-
-/// A call of the builder method of the same name, for each listed setting that the section gives.
-macro_rules! builders {
-    ($section:ident: $($setting:ident),+) => {
-        [$($section.$setting.map(|value| format!(".{}({})", stringify!($setting), value.literal()))),+]
-            .into_iter()
-            .flatten()
-            .collect::<String>()
-    };
-}
-
-/// Some code with a flag's method after it, if the flag is set.
-fn with_flag(code: String, is_set: bool, method: &str) -> String {
-    if is_set { format!("{code}.{method}()") } else { code }
-}
-
-/// A policy: its type, its value, and what has to be reached inside it.
-#[derive(Default)]
-struct Code {
-    type_name: String,
-    value: String,
-    /// Each with the way to it from this policy, such as `.inner().1`.
-    inside: Vec<(String, Reached)>,
-}
-
-enum Reached {
-    /// A policy whose state is saved, with its name and its type.
-    State(String, String),
-    Retry,
-    Table,
-}
-
-impl Code {
-    fn new(type_name: impl Into<String>, value: String) -> Self {
-        Self { type_name: type_name.into(), value, inside: Vec::new() }
-    }
-
-    fn reached(mut self, what: Reached) -> Self {
-        self.inside.push((String::new(), what));
-        self
-    }
-
-    fn saved_as(self, name: String) -> Self {
-        let type_name = self.type_name.clone();
-        self.reached(Reached::State(name, type_name))
-    }
-
-    /// Puts it inside `WRAPPER<_, PARAMETERS>`, made by `WRAPPER::new(_, ARGUMENTS)`, whose `way` leads back to it.
-    fn wrap(self, wrapper: &str, (parameters, arguments): (&str, &str), way: &str) -> Self {
-        Self {
-            type_name: format!("{wrapper}<{}{parameters}>", self.type_name),
-            value: format!("{wrapper}::new({}{arguments})", self.value),
-            inside: self.inside.into_iter().map(|(rest, what)| (format!("{way}{rest}"), what)).collect(),
-        }
-    }
-
-    fn keyed(self, max_keys: u32) -> Self {
-        self.wrap("Keyed", (&format!(", {}", LimitRule::slots_for(max_keys)), ", 0"), "")
-            .reached(Reached::Table)
-    }
-
-    /// One policy stays as it is, and too many are nested.
-    fn tuple(mut all: Vec<Self>) -> Self {
-        while all.len() > TUPLE {
-            let mut rest = all.into_iter().peekable();
-            all = std::iter::from_fn(|| {
-                rest.peek().is_some().then(|| Self::tuple(rest.by_ref().take(TUPLE).collect()))
-            })
-            .collect();
-        }
-        if all.len() == 1 {
-            return all.remove(0);
-        }
-        let types: Vec<_> = all.iter().map(|one| one.type_name.as_str()).collect();
-        let lines: String =
-            all.iter().map(|one| format!("\n    {},", one.value.replace('\n', "\n    "))).collect();
-        let mut tuple = Self::new(format!("({})", types.join(", ")), format!("({lines}\n)"));
-        for (index, one) in all.into_iter().enumerate() {
-            tuple.inside.extend(one.inside.into_iter().map(|(rest, what)| (format!(".{index}{rest}"), what)));
-        }
-        tuple
-    }
-}
-
-fn limiter(limit: &Limit<'_>, terms: Terms) -> Code {
-    let (section, rate) = (limit.section, Rate::new(terms.rate.count, terms.rate.length()).literal());
-    let (name, parameter, arguments) = match section.algorithm {
-        Algorithm::TokenBucket => {
-            ("TokenBucket", None, format!(", {}", terms.burst.unwrap_or(terms.rate.count)))
-        }
-        Algorithm::LeakyBucket => ("LeakyBucket", None, String::new()),
-        Algorithm::WarmUp => {
-            let (warm_up, cold_factor) =
-                (section.warm_up.unwrap_or_default(), section.cold_factor.unwrap_or(DEFAULT_COLD_FACTOR));
-            ("WarmUp", None, format!(", {}, {cold_factor}", warm_up.literal()))
-        }
-        Algorithm::FixedWindow => ("FixedWindow", None, String::new()),
-        Algorithm::SlidingWindow => {
-            ("SlidingWindow", Some(section.buckets.unwrap_or(DEFAULT_BUCKETS)), String::new())
-        }
-        Algorithm::SlidingLog => ("SlidingLog", Some(limit.entries), String::new()),
-    };
-    let value =
-        format!("{name}::new({rate}{arguments}){}", builders!(section: max_wait, queue, reserve, block_for));
-    let value = with_flag(value, section.start == Start::Empty, "start_empty");
-    let value = with_flag(value, section.counts == Counts::Calls, "count_calls");
-    Code::new(parameter.map_or(name.into(), |size| format!("{name}<{size}>")), value)
-}
-
-fn limit(limit: &Limit<'_>) -> Code {
-    let mut code = limiter(limit, limit.terms);
-    let named_type = code.type_name.clone();
-    if let Some(max_keys) = limit.section.max_keys {
-        code = code.keyed(max_keys);
-    }
-    if !limit.overrides.is_empty() {
-        let line = |(key, terms): &(String, Terms)| {
-            format!("\n    (Key::text({key:?}), {}),", limiter(limit, *terms).value)
-        };
-        let list = format!(", [{}\n]", limit.overrides.iter().map(line).collect::<String>());
-        code = code.wrap(
-            "Overrides",
-            (&format!(", {named_type}, {}", limit.overrides.len()), &list),
-            ".everyone()",
-        );
-    }
-    code = code.saved_as(limit.saved_as.clone());
-    if limit.section.mode == LimitMode::DryRun { code.wrap("DryRun", ("", ""), ".inner()") } else { code }
-}
-
-fn breaker(section: &BreakerSection) -> Code {
-    let probes =
-        section.probes.filter(|probes| *probes != 1).map_or(String::new(), |probes| format!(", {probes}"));
-    let (name, size, window) = match section.window_calls {
-        Some(calls) => ("CountBreaker", calls, String::new()),
-        None => (
-            "TimeBreaker",
-            section.buckets.unwrap_or(DEFAULT_BUCKETS),
-            section.window.unwrap_or(DEFAULT_WINDOW).literal(),
-        ),
-    };
-    let criteria = builders!(section: min_calls, failure_rate, slow_call, slow_rate, failure_count, consecutive_failures);
-    let waits = builders!(section: open_for, max_open_for, probe_timeout);
-    Code::new(
-        format!("{name}<{size}{probes}>"),
-        format!("{name}::<{size}{probes}>::new({window}){criteria}{waits}"),
-    )
-}
-
-fn retry(section: &RetrySection) -> Code {
-    let settings = builders!(section: backoff, factor, max_backoff, jitter, deadline, max_retry_after);
-    let burst = section.budget_burst.unwrap_or(DEFAULT_BUDGET_BURST);
-    let budget =
-        section.budget.map_or(String::new(), |budget| format!(".budget({}, {burst})", budget.literal()));
-    let value = format!("Retry::new({}){settings}{budget}", section.attempts.unwrap_or(DEFAULT_ATTEMPTS));
-    Code::new("Retry", with_flag(value, section.on_refusal, "on_refusal")).reached(Reached::Retry)
-}
-
-fn bulkhead(at: At<'_>, section: &BulkheadSection, options: &RustOptions) -> Result<Code, Problem> {
-    let calls = section.max_concurrent.unwrap_or_default();
-    require_max_keys(at, section.key.as_ref(), section.max_keys)?;
-    at.require(
-        section.queue == 0 || !options.is_blocking,
-        "queue",
-        "no call can wait in the queue of a blocking guard",
-    )?;
-    at.require(
-        section.queue == 0 || section.key.is_none(),
-        "queue",
-        "on a chip, a bulkhead with a key has no queue",
-    )?;
-    if section.adaptive {
-        at.require(
-            section.max_hold.is_none(),
-            "max_hold",
-            "on a chip, an adaptive bulkhead's slots cannot expire",
-        )?;
-        let least = section.min_concurrent.unwrap_or(AdaptiveRule::DEFAULT_MIN_CONCURRENT.min(calls));
-        return Ok(Code::new("AdaptiveBulkhead", format!("AdaptiveBulkhead::new({least}, {calls})")));
-    }
-    if section.max_hold.is_none() && section.key.is_none() {
-        at.check(weir_core::Bulkhead::try_new(calls))?;
-        return Ok(Code::new("Bulkhead", format!("Bulkhead::new({calls})")));
-    }
-    let slots = Code::new(
-        "ExpiringBulkhead",
-        format!("ExpiringBulkhead::new({calls}){}", builders!(section: max_hold)),
-    );
-    Ok(section.max_keys.into_iter().fold(slots, Code::keyed))
-}
-
-fn switch(throw: &str) -> Code {
-    Code::new("Switch", format!("{{ let mut switch = Switch::new(); switch.{throw}; switch }}"))
 }
 
 /// The source so far.
