@@ -22,7 +22,7 @@ impl Object for Bucket {
     type Value = TokenBucket;
 }
 
-/// It holds `burst` tokens, starts full, and regains `count` in each `period_us`.
+/// It holds `burst` tokens (by default, `count`), starts full, and regains `count` in each `period_us`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_bucket_init(
     bucket: *mut Bucket,
@@ -32,7 +32,7 @@ pub unsafe extern "C" fn weir_bucket_init(
 ) -> Status {
     let make = || {
         let rate = Rate::try_new(count, Duration::from_micros(period_us)).or(Err(Status::WEIR_BAD_RATE))?;
-        TokenBucket::try_new(rate, burst).or(Err(Status::WEIR_BAD_BURST))
+        TokenBucket::try_new(rate, if burst == 0 { count } else { burst }).or(Err(Status::WEIR_BAD_BURST))
     };
     // SAFETY: the pointer is valid.
     unsafe { Bucket::init(bucket, make) }

@@ -41,7 +41,7 @@ pub struct Call {
     /// Zero counts as 1.
     pub cost: u32,
     pub priority: u32,
-    /// Any bytes, for keyed limiters. Calls with no key share one allowance.
+    /// Any bytes, for keyed limiters. Calls with no key share one allowance. A key needs its length, even if it is a string.
     pub key: *const c_void,
     pub key_length: usize,
     /// Whether a limiter may delay it, instead of refusing it. See `weir_wake`.
@@ -54,6 +54,9 @@ impl Call {
     /// # Safety
     /// Its pointers are null or valid.
     pub(crate) unsafe fn key(&self) -> Result<Option<Key<'_>>, Status> {
+        if !self.key.is_null() && self.key_length == 0 {
+            return Err(Status::WEIR_BAD_ARGUMENT);
+        }
         // SAFETY: as above.
         let bytes = unsafe { array(self.key.cast(), self.key_length) }?;
         Ok((!self.key.is_null()).then_some(Key::Bytes(bytes)))

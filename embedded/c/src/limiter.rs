@@ -69,7 +69,7 @@ pub struct LimiterSettings {
     pub reserve: u32,
     /// Token bucket and windows: locks out a caller who is refused, for this long.
     pub block_for_us: u64,
-    /// Token bucket and windows: begins with nothing to spend.
+    /// Token bucket and windows: has nothing to spend at its first call or snapshot, and fills from then.
     pub start_empty: bool,
     /// Charges 1 for each call, whatever its cost.
     pub count_calls: bool,

@@ -1,6 +1,7 @@
 //! The pauses between attempts. The caller does the sleeping.
 
 use core::mem::MaybeUninit;
+use core::ptr::NonNull;
 
 use weir_core::internal::RetryRule;
 use weir_core::{Duration, Instant};
@@ -78,7 +79,8 @@ pub unsafe extern "C" fn weir_retry_init(
     unsafe { Retry::init(retry, || Ok(weir_core::Retry::from_rule(required(settings)?.rule()?).seed(seed))) }
 }
 
-/// How far one call's retries have got. It is a plain value: set it to all zeros at first, and after a success.
+/// How far one call's retries have got. It is a plain value, which may be copied. Initialise it again after a success.
+/// A guard admits calls during its pause, so keeping to that is up to you.
 #[repr(C)]
 pub struct Backoff {
     private_words: [u64; 3],
@@ -92,6 +94,15 @@ impl Backoff {
         // SAFETY: as above. It is only integers, of no greater alignment, and so any bytes are one.
         required(unsafe { this.cast::<weir_core::Backoff>().as_mut() })
     }
+}
+
+/// Makes it that of a call that has not failed yet.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn weir_backoff_init(backoff: *mut Backoff) -> Status {
+    // SAFETY: the pointer is valid, and writing reads nothing.
+    Status::of(|| {
+        required(NonNull::new(backoff)).map(|it| unsafe { it.cast().write(weir_core::Backoff::new()) })
+    })
 }
 
 /// Counts a failure, and gives the pause before the next attempt. With `WEIR_GIVE_UP`, `backoff` is as new again.

@@ -198,7 +198,8 @@ pub unsafe extern "C" fn weir_save(
 }
 
 /// Like `weir_resume`, for what `weir_save` wrote. Each part takes the state that was saved under its name, converted to
-/// its present settings. A part whose name is new is left as it is.
+/// its present settings. A part whose name is new is left as it is. `dropped` may be NULL. It is given how many saved parts
+/// have no part of their name now.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_restore(
     state: Option<&State>,
@@ -206,11 +207,15 @@ pub unsafe extern "C" fn weir_restore(
     slept_us: u64,
     bytes: *const c_void,
     length: usize,
+    dropped: Option<&mut MaybeUninit<usize>>,
 ) -> Status {
     Status::of(|| {
         // SAFETY: the pointers are valid, and the caller holds the lock.
         let (mut parts, bytes) = unsafe { (Parts::of(state)?, array(bytes.cast(), length)?) };
-        parts.restore(Instant::from_micros(now_us), Duration::from_micros(slept_us), bytes)?;
+        let restored = parts.restore(Instant::from_micros(now_us), Duration::from_micros(slept_us), bytes)?;
+        if let Some(dropped) = dropped {
+            dropped.write(restored.dropped());
+        }
         Ok(())
     })
 }

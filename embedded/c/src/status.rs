@@ -29,7 +29,7 @@ pub enum Status {
     WEIR_STORAGE_TOO_SMALL = -3,
     /// The ticket's call was refused.
     WEIR_NOT_ADMITTED = -4,
-    /// A priority, an outcome or a way of forcing is not one of its constants.
+    /// A priority, an outcome or a way of forcing is not one of its constants, a key has no length, or a part is two things.
     WEIR_BAD_ARGUMENT = -5,
     WEIR_BUFFER_TOO_SMALL = -10,
     /// The bytes are something else, as on the first boot.

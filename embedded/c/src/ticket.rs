@@ -32,7 +32,8 @@ impl Object for TicketRoom {
     type Value = Admitted;
 }
 
-/// What became of a call. It must not move until the call has ended. Each later step counts once, however often it is taken.
+/// What became of a call. Until the call has ended, it must not move or be given to `weir_admit` again, which would lose
+/// its slot in a bulkhead. Each later step counts once, however often it is taken.
 #[repr(C)]
 pub struct Ticket {
     /// Admitted: how long it must wait before it starts.
@@ -123,7 +124,7 @@ pub unsafe extern "C" fn weir_wake(ticket: *mut Ticket, now_us: u64) -> Status {
     })
 }
 
-/// Reports how the call ended, and frees its slot.
+/// Reports how the call ended, and frees its slot. A success after the deadline is still a success, unless you say otherwise.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_finish(ticket: *mut Ticket, now_us: u64, outcome: u32) -> Status {
     let outcome = match outcome {
@@ -150,7 +151,7 @@ pub unsafe extern "C" fn weir_settle(ticket: *mut Ticket, now_us: u64, cost: u32
     })
 }
 
-/// Takes back a call that will never start, with what it was charged.
+/// Takes back a call that will never start, with what it was charged, unless it has been settled.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_withdraw(ticket: *mut Ticket, now_us: u64) -> Status {
     // SAFETY: the pointer is valid, and the caller holds the lock.

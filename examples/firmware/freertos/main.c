@@ -76,7 +76,8 @@ static void tell_of_breaker(void) {
 
 // One reading, with its retries.
 static const char *read_sensor(void) {
-  weir_backoff backoff = {0};
+  weir_backoff backoff;
+  weir_backoff_init(&backoff);
   for (;;) {
     weir_ticket ticket;
     weir_status status;

@@ -6,7 +6,7 @@ root=$(cd ../../.. && pwd)
 target=${CARGO_TARGET_DIR:-$root/target}
 build=$target/freertos
 
-cargo build -q --locked --manifest-path "$root/Cargo.toml" -p weir-cli
+cargo build --locked --manifest-path "$root/Cargo.toml" -p weir-cli
 [ -d "$build/crates/freertos-next" ] || cargo vendor -q --locked --respect-source-config --manifest-path kernel/Cargo.toml "$build/crates"
 cmake -S . -B "$build" -DWEIR_C="$root/dist/c" -DWEIR="$target/debug/weir" -DFREERTOS="$build/crates/freertos-next/FreeRTOS-Kernel" >/dev/null
 cmake --build "$build" >/dev/null

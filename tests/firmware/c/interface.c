@@ -35,9 +35,9 @@ static const weir_call plain;
 #define TIME_BREAKER(...) weir_time_breaker_init(&breaker, &(weir_breaker_settings){__VA_ARGS__}, window, words)
 #define RETRY(...) weir_retry_init(&retry, &(weir_retry_settings){__VA_ARGS__}, 1)
 
-static uint32_t remaining(weir_limiter *of, uint64_t now, const char *key) {
+static uint32_t remaining(weir_limiter *of, uint64_t now) {
   weir_usage usage = {0};
-  OK(weir_limiter_usage(of, now, &(weir_call){.key = key, .key_length = strlen(key)}, &usage));
+  OK(weir_limiter_usage(of, now, &plain, &usage));
   return usage.remaining;
 }
 
@@ -86,14 +86,15 @@ static void a_null_pointer_is_an_error(void) {
     weir_admit(&guard, 0, &(weir_call){.key_length = 1}, &ticket), weir_wake(NULL, 0), weir_finish(NULL, 0, WEIR_SUCCESS),
     weir_settle(NULL, 0, 1), weir_withdraw(NULL, 0), weir_snapshot(NULL, 0, bytes, 99, &length),
     weir_snapshot(&state, 0, NULL, 99, &length), weir_snapshot(&state, 0, bytes, 99, NULL), weir_resume(NULL, 0, 0, bytes, 99),
-    weir_resume(&state, 0, 0, NULL, 99), weir_save(NULL, 0, bytes, 99, &length), weir_restore(&state, 0, 0, NULL, 99),
+    weir_resume(&state, 0, 0, NULL, 99), weir_save(NULL, 0, bytes, 99, &length), weir_restore(&state, 0, 0, NULL, 99, NULL),
+    weir_backoff_init(NULL),
     weir_save(&(weir_state){NULL, 1}, 0, bytes, 99, &length),
     weir_save(&(weir_state){&(weir_part){.limiter = &limiter}, 1}, 0, bytes, 99, &length),
     weir_save(&(weir_state){&(weir_part){.name = "a"}, 1}, 0, bytes, 99, &length),
   };
   // A failure here prints 1000 more than its place in the list.
   for (unsigned index = 0; index < sizeof all / sizeof *all; index++) check(all[index] == WEIR_NULL_POINTER, 1000 + index);
-  CHECK(remaining(&limiter, 0, "") == 1);
+  CHECK(remaining(&limiter, 0) == 1);
 }
 
 static void a_bad_setting_is_named_and_changes_nothing(void) {
@@ -113,7 +114,7 @@ static void a_bad_setting_is_named_and_changes_nothing(void) {
   CHECK(LIMITER(weir_token_bucket, .count = 1, .max_keys = 1) == WEIR_BAD_MAX_KEYS);
   CHECK(LIMITER(weir_keyed_token_bucket, .count = 1) == WEIR_BAD_MAX_KEYS);
   CHECK(LIMITER(weir_keyed_token_bucket, .count = 1, .max_keys = UINT32_MAX) == WEIR_STORAGE_TOO_SMALL);
-  CHECK(remaining(&limiter, 0, "") == 7);
+  CHECK(remaining(&limiter, 0) == 7);
 
   CHECK(COUNT_BREAKER(0) == WEIR_BAD_WINDOW);
   CHECK(COUNT_BREAKER(.window_calls = 1, .window_us = 1) == WEIR_BAD_WINDOW);
@@ -130,6 +131,7 @@ static void a_bad_setting_is_named_and_changes_nothing(void) {
   CHECK(RETRY(.budget_burst = 65536) == WEIR_BAD_BUDGET);
   CHECK(weir_admit(&(weir_guard){.timeout_us = UINT64_MAX}, 0, &plain, &ticket) == WEIR_BAD_TIMEOUT);
   CHECK(weir_admit(&(weir_guard){.priority = 4}, 0, &plain, &ticket) == WEIR_BAD_ARGUMENT);
+  CHECK(weir_admit(&(weir_guard){0}, 0, &(weir_call){.key = "admin"}, &ticket) == WEIR_BAD_ARGUMENT);
   CHECK(weir_finish(&ticket, 0, 0) == WEIR_BAD_ARGUMENT);
   CHECK(!strcmp(weir_status_name(WEIR_BAD_RATE), "bad_setting") && !strcmp(weir_status_name(99), "unknown"));
 }
@@ -150,7 +152,7 @@ static void the_macros_size_the_storage(void) {
     NEEDS(WEIR_KEYED_WORDS(keys, WEIR_SLIDING_LOG_WORDS(2)), LIMITER(weir_keyed_sliding_log, .count = 1, .entries = 2, .max_keys = keys));
   }
   NEEDS(WEIR_COUNT_BREAKER_WORDS(9, 2), COUNT_BREAKER(.window_calls = 9, .probes = 2));
-  NEEDS(WEIR_TIME_BREAKER_WORDS(3, 1), TIME_BREAKER(.window_us = SECOND, .buckets = 3));
+  NEEDS(WEIR_TIME_BREAKER_WORDS(3, 0), TIME_BREAKER(.window_us = SECOND, .buckets = 3));
 }
 
 static void a_call_ends_once_however_it_ends(void) {
@@ -171,7 +173,7 @@ static void a_call_ends_once_however_it_ends(void) {
   OK(weir_finish(&ticket, 0, WEIR_FAILURE));
   CHECK(weir_admit(&guard, 0, &plain, &ticket) == WEIR_BULKHEAD_FULL);
   OK(weir_withdraw(&second, 0));
-  CHECK(remaining(&limiter, 0, "") == 7);
+  CHECK(remaining(&limiter, 0) == 7);
 
   OK(weir_admit(&guard, 0, &plain, &ticket));
   OK(weir_finish(&ticket, 500, WEIR_CANCELLED));
@@ -215,7 +217,7 @@ static void retries_outlive_sleep(void) {
   OK(RETRY(.no_jitter = true));
   CHECK(weir_next_pause(&retry, &backoff, 9 * SECOND, &time) == WEIR_OK && time == 100000);
   OK(weir_snapshot(&state, 9 * SECOND, bytes, sizeof bytes, &length));
-  memset(&backoff, 0, sizeof backoff);
+  OK(weir_backoff_init(&backoff));
   OK(RETRY(.no_jitter = true));
   OK(weir_resume(&state, 0, 30000, bytes, length));
   CHECK(weir_pause_left(&backoff, 0, &time) == WEIR_OK && time == 70000);
@@ -238,16 +240,18 @@ static void new_settings_refuse_a_snapshot_and_restore_by_name(void) {
   OK(weir_limiter_init(&other, &(weir_limiter_settings){.algorithm = &weir_token_bucket, .count = 9, .period_us = SECOND}, NULL, 0));
   CHECK(weir_resume(&before, 0, 0, small, sizeof small) == WEIR_SETTINGS_CHANGED);
   CHECK(weir_resume(&before, 0, 0, bytes, length) == WEIR_NOT_SAVED_STATE);
-  CHECK(weir_restore(&before, 0, 0, bytes, length - 1) == WEIR_CORRUPT);
-  CHECK(remaining(&limiter, 0, "") == 20);
-  OK(weir_restore(&(weir_state){parts, 2}, 0, 0, bytes, length));
-  CHECK(remaining(&limiter, 0, "") == 16 && remaining(&other, 0, "") == 9);
+  CHECK(weir_restore(&before, 0, 0, bytes, length - 1, NULL) == WEIR_CORRUPT);
+  CHECK(remaining(&limiter, 0) == 20);
+  size_t dropped;
+  CHECK(weir_restore(&(weir_state){parts, 1}, 0, 0, bytes, length, &dropped) == WEIR_OK && dropped == 1);
+  CHECK(weir_restore(&(weir_state){parts, 2}, 0, 0, bytes, length, &dropped) == WEIR_OK && dropped == 0);
+  CHECK(remaining(&limiter, 0) == 16 && remaining(&other, 0) == 9);
 }
 
 static void the_smallest_bucket_sleeps_too(void) {
   weir_bucket bucket;
   uint8_t retained[WEIR_BUCKET_SNAPSHOT_LENGTH];
-  CHECK(weir_bucket_init(&bucket, 3, 0, 2) == WEIR_BAD_RATE && weir_bucket_init(&bucket, 3, SECOND, 0) == WEIR_BAD_BURST);
+  CHECK(weir_bucket_init(&bucket, 3, 0, 2) == WEIR_BAD_RATE && weir_bucket_init(&bucket, 1, 1ull << 40, 1 << 30) == WEIR_BAD_BURST);
   OK(weir_bucket_init(&bucket, 3, SECOND, 2));
   OK(weir_bucket_try_acquire(&bucket, SECOND, 2, NULL));
   CHECK(weir_bucket_snapshot(&bucket, SECOND, retained, sizeof retained - 1) == WEIR_BUFFER_TOO_SMALL);

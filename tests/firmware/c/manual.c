@@ -21,7 +21,7 @@ static bool modem_send(void) { return modem_works; }
 int main(void) {
   REQUIRE(after_waking(7, 0) == WEIR_NOT_SAVED_STATE);
   REQUIRE(send_report() == WEIR_OK && slept >= 5000000 && slept <= 10000000);
-  before_sleep();
+  REQUIRE(before_sleep() == WEIR_OK);
   REQUIRE(after_waking(7, slept) == WEIR_OK);
   REQUIRE(send_report() == WEIR_OK && slept >= 10000000 && slept <= 20000000);
   modem_works = true;

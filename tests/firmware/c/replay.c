@@ -28,7 +28,7 @@ static bool restart(unsigned how, uint64_t now) {
   size_t length;
   if (how == RESTORE) {
     return !weir_save(&rules_state, now, bytes, sizeof bytes, &length) && !rules_init(0) &&
-           !weir_restore(&rules_state, now, 0, bytes, length);
+           !weir_restore(&rules_state, now, 0, bytes, length, NULL);
   }
   return !weir_snapshot(&rules_state, now, bytes, sizeof bytes, &length) && length == RULES_SNAPSHOT_LENGTH &&
          !rules_init(0) && !weir_resume(&rules_state, now, 0, bytes, length);

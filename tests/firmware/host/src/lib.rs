@@ -37,6 +37,12 @@ pub fn repository() -> &'static Path {
 /// # Panics
 /// If it fails.
 pub fn output(command: &mut Command) -> String {
+    // Some build scripts watch what cargo tells a test about its own package, and would run again.
+    let is_ours =
+        |name: &str| ["CARGO_MANIFEST_", "CARGO_PKG_", "OUT_DIR"].iter().any(|start| name.starts_with(start));
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours)) {
+        command.env_remove(name);
+    }
     let output =
         command.stderr(Stdio::inherit()).output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let text = String::from_utf8_lossy(&output.stdout).into_owned();

@@ -10,7 +10,7 @@ use weir_rules::RuleFile;
 #[test]
 fn the_header_s_promises_hold_on_the_host_and_on_both_chips() {
     for chip in [None, Some(M0), Some(M4)] {
-        assert_eq!(run(chip, &["tests/firmware/c/interface.c"]), "177 held\n", "{chip:?}");
+        assert_eq!(run(chip, &["tests/firmware/c/interface.c"]), "181 held\n", "{chip:?}");
     }
 }
 
