@@ -99,10 +99,10 @@ impl Backoff {
 /// Makes it that of a call that has not failed yet.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn weir_backoff_init(backoff: *mut Backoff) -> Status {
-    // SAFETY: the pointer is valid, and writing reads nothing.
-    Status::of(|| {
-        required(NonNull::new(backoff)).map(|it| unsafe { it.cast().write(weir_core::Backoff::new()) })
-    })
+    let Some(backoff) = NonNull::new(backoff) else { return WEIR_NULL_POINTER };
+    // SAFETY: the pointer is valid, and there is room, as `Backoff::value` checks.
+    unsafe { backoff.cast().write(weir_core::Backoff::new()) };
+    WEIR_OK
 }
 
 /// Counts a failure, and gives the pause before the next attempt. With `WEIR_GIVE_UP`, `backoff` is as new again.
