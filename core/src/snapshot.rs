@@ -1,7 +1,8 @@
 //! State alone, in few bytes and with little code, for a chip that sleeps.
 //!
 //! The bytes are `w`, a version, a fingerprint of the settings (4 bytes), the state, and a check (4 bytes) that is the state's
-//! CRC-32 mixed with the fingerprint. Times in the state count from the moment of the snapshot. All numbers are little-endian.
+//! CRC-32 mixed with the fingerprint. A limiter's times count from the moment of the snapshot. A breaker and a retry keep theirs
+//! on the old clock, with that moment. All numbers are little-endian.
 
 use crate::saved::CRC;
 use crate::time::Span;
@@ -160,9 +161,7 @@ impl<'a> Packer<'a> {
 
     #[inline(never)]
     pub fn bytes(&mut self, bytes: &[u8]) {
-        for (index, to) in self.take(bytes.len()).iter_mut().enumerate() {
-            *to = bytes.get(index).copied().unwrap_or(0);
-        }
+        self.take(bytes.len()).iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
     }
 
     /// Writes the lowest `length` bytes of a number.

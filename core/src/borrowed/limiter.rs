@@ -2,7 +2,7 @@
 
 use bytemuck::{bytes_of, must_cast_mut, must_cast_slice, must_cast_slice_mut};
 
-use crate::keyed::convert::{OldTable, convert_limiter};
+use crate::keyed::convert::OldTable;
 use crate::keyed::table::{KeyedReceipt, Place, Slot, Table, TableHead, Tag, slots_for};
 use crate::limiter::convert::OldMeter;
 use crate::limiter::meter::{Algorithm, Demand, Head, Meter};
@@ -42,9 +42,9 @@ impl<A: Known, R> Limiter<A, R> {
             limiter.meter_at::<A>(now).update::<A>(&mut claim.receipt, update)
         },
         usage: |limiter, now, _| limiter.meter_at::<A>(now).usage::<A>(),
-        pack: |limiter, now, state| limiter.meter_at::<A>(now).pack_alone(A::METHOD, state),
+        pack: |limiter, now, state| limiter.meter_at::<A>(now).pack_alone::<A>(state),
         unpack: |limiter, now, elapsed, state| {
-            limiter.rule.unpack_phase(A::METHOD, now, elapsed, state);
+            limiter.rule.unpack_phase::<A>(now, elapsed, state);
             limiter.meter().unpack::<A>(now, elapsed, state);
         },
         is_keyed: false,
@@ -68,9 +68,8 @@ impl<A: Known, R> Limiter<A, R> {
         },
         pack: |limiter, now, state| limiter.table().pack::<A>(now, state),
         unpack: |limiter, now, elapsed, state| {
-            must_cast_mut::<_, TableHead>(&mut limiter.head).unpack(
+            must_cast_mut::<_, TableHead>(&mut limiter.head).unpack::<A>(
                 &mut limiter.rule,
-                A::METHOD,
                 now,
                 elapsed,
                 state,
@@ -159,7 +158,7 @@ impl<'a> BorrowedLimiter<'a> {
 
     fn locate<A: Algorithm>(&mut self, now: Instant, key: Option<Key<'_>>) -> (Table<'_>, Place) {
         let mut table = self.table();
-        let place = table.place::<A>(now, Tag::of(key.unwrap_or(Key::MISSING).hash(table.head.seed)));
+        let place = table.place::<A>(now, table.head.tag(key));
         (table, place)
     }
 
@@ -234,8 +233,7 @@ impl Persist for BorrowedLimiter<'_> {
         if self.kind.is_keyed {
             let Some(old) = reader.next(Kind::Table).and_then(OldTable::read) else { return };
             self.rule.carry_over(&old.rule, handover.not_before(old.head.seen));
-            self.storage.fill(0);
-            self.table().adopt(&old, handover, convert_limiter);
+            self.table().replace_limiters(&old, handover);
         } else if let Some(old) = reader.next(Kind::Limit).and_then(OldMeter::read) {
             self.rule.carry_over(&old.rule, handover.not_before(old.head.seen));
             self.meter().reset();

@@ -35,6 +35,13 @@ pub(crate) fn convert_limiter(
 }
 
 impl Table<'_> {
+    /// Forgets its own keys, and takes on those of `old`, a table of limiters.
+    pub(crate) fn replace_limiters(&mut self, old: &OldTable<'_>, handover: Handover) {
+        self.slots.fill(Slot::VACANT);
+        self.rings.fill(0);
+        self.adopt(old, handover, convert_limiter);
+    }
+
     /// Takes on the keys of `old`, whatever its size. The table must be empty.
     pub(crate) fn adopt(&mut self, old: &OldTable<'_>, handover: Handover, convert: Convert) {
         let handover = handover.not_before(old.head.seen);

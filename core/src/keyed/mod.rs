@@ -11,7 +11,7 @@ use core::marker::PhantomData;
 use bytemuck::{bytes_of, must_cast_slice};
 
 use self::convert::OldTable;
-use self::table::{GROUP, KeyedReceipt, Place, Slot, Table, TableHead, Tag};
+use self::table::{GROUP, KeyedReceipt, Place, Slot, Table, TableHead};
 use crate::limiter::meter::{Algorithm, Demand, Meter};
 use crate::limiter::rule::LimitRule;
 use crate::limiter::{Limiter, RingStorage};
@@ -161,13 +161,8 @@ impl<L: Keyable, S: SlotStorage> KeyTable<L, S> {
     }
 
     #[inline]
-    fn tag(&self, key: Option<Key<'_>>) -> Tag {
-        Tag::of(key.unwrap_or(Key::MISSING).hash(self.head.seed))
-    }
-
-    #[inline]
     fn locate(&mut self, now: Instant, key: Option<Key<'_>>) -> (Table<'_>, Place) {
-        let tag = self.tag(key);
+        let tag = self.head.tag(key);
         let mut table = self.table();
         let place = table.place::<L::Algorithm>(now, tag);
         (table, place)
@@ -241,10 +236,7 @@ impl<L: Keyable, S: SlotStorage> KeyTable<L, S> {
 
     fn adopt(&mut self, old: &OldTable<'_>, handover: Handover) {
         self.rule.carry_over(&old.rule, handover.not_before(old.head.seen));
-        let mut table = self.table();
-        table.slots.fill(Slot::VACANT);
-        table.rings.fill(0);
-        table.adopt(old, handover, convert::convert_limiter);
+        self.table().replace_limiters(old, handover);
     }
 }
 
@@ -269,7 +261,7 @@ impl<L: Keyable, S: SlotStorage> Policy for KeyTable<L, S> {
         call: &Call<'_>,
     ) -> Result<(KeyedReceipt, Duration), Refusal> {
         if self.rule.is_plain() && call.max_wait.is_zero() {
-            let tag = self.tag(call.key);
+            let tag = self.head.tag(call.key);
             if let Some(spent) = self.table().spend_fast::<L::Algorithm>(now, tag, call.cost) {
                 return Ok((spent?, Duration::ZERO));
             }
@@ -285,7 +277,7 @@ impl<L: Keyable, S: SlotStorage> Policy for KeyTable<L, S> {
     }
 
     fn forecast(&mut self, now: Instant, call: &Call<'_>, waiters: &mut Waiters<'_>) -> Forecast {
-        let (line, rule) = (Line::at(self).for_key(self.tag(call.key)), self.rule);
+        let (line, rule) = (Line::at(self).for_key(self.head.tag(call.key)), self.rule);
         waiters.limit((line, Scope::Key), &rule, call, &mut |question| {
             let (mut table, place) = self.locate(now, call.key);
             table.outlook::<L::Algorithm>(place, question)

@@ -21,16 +21,15 @@ impl Method {
 impl TableHead {
     /// Reads what comes before the slots.
     #[inline(always)]
-    pub(crate) fn unpack(
+    pub(crate) fn unpack<A: Known>(
         &mut self,
         rule: &mut LimitRule,
-        method: Method,
         now: Instant,
         elapsed: Duration,
         state: &mut Unpacker<'_>,
     ) {
         (self.seen, self.seed) = (now, state.number(8));
-        rule.unpack_phase(method, now, elapsed, state);
+        rule.unpack_phase::<A>(now, elapsed, state);
     }
 }
 
@@ -39,11 +38,11 @@ impl Table<'_> {
     pub(crate) fn pack<A: Known>(&mut self, now: Instant, state: &mut Packer<'_>) {
         self.head.seen = self.head.seen.max(now);
         state.number(8, self.head.seed);
-        self.rule.pack_phase(A::METHOD, self.head.seen, state);
+        self.rule.pack_phase::<A>(self.head.seen, state);
         for index in 0..self.slots.len() {
             state.number(8, self.slots.get(index).map_or(0, |slot| bytemuck::must_cast(slot.tag)));
             if let Some(mut meter) = self.advanced::<A>(index) {
-                meter.pack(A::METHOD, state);
+                meter.pack::<A>(state);
             }
         }
     }
@@ -78,7 +77,7 @@ impl<A: Known, R: RingStorage, const SLOTS: usize> Snapshot for KeyTable<Limiter
     fn unpack(&mut self, now: Instant, elapsed: Duration, state: &[u8]) {
         if Self::STATE_LEN > 0 {
             let state = &mut Unpacker(state);
-            self.head.unpack(&mut self.rule, A::METHOD, now, elapsed, state);
+            self.head.unpack::<A>(&mut self.rule, now, elapsed, state);
             self.table().unpack_slots::<A>(elapsed, state);
         }
     }

@@ -15,7 +15,7 @@ use crate::limiter::meter::{Algorithm, Demand, Head, Meter, Receipt};
 use crate::limiter::outlook::{Outlook, Question};
 use crate::limiter::rule::{LimitRule, Method};
 use crate::limiter::slots::Slots;
-use crate::{Duration, Instant, Refusal, Update, Usage, Verdict};
+use crate::{Duration, Instant, Key, Refusal, Update, Usage, Verdict};
 
 pub(crate) const GROUP: usize = 32;
 
@@ -116,6 +116,11 @@ pub(crate) struct TableHead {
 impl TableHead {
     pub const fn new(seed: u64, slots: usize) -> Self {
         Self { seen: Instant::ZERO, seed, slots: slots as u64 }
+    }
+
+    #[inline]
+    pub fn tag(&self, key: Option<Key<'_>>) -> Tag {
+        Tag::of(key.unwrap_or(Key::MISSING).hash(self.seed))
     }
 }
 

@@ -84,22 +84,21 @@ impl LimitRule {
     }
 
     #[inline(always)]
-    pub(crate) fn pack_phase(&self, method: Method, now: Instant, state: &mut Packer<'_>) {
-        if method.phase_len() > 0 {
+    pub(crate) fn pack_phase<A: Known>(&self, now: Instant, state: &mut Packer<'_>) {
+        if A::METHOD.phase_len() > 0 {
             state.number(DURATION_LEN, self.grid().phase_of(now));
         }
     }
 
     /// Keeps the windows' boundaries where they were, unless they follow UTC.
     #[inline(always)]
-    pub(crate) fn unpack_phase(
+    pub(crate) fn unpack_phase<A: Known>(
         &mut self,
-        method: Method,
         now: Instant,
         elapsed: Duration,
         state: &mut Unpacker<'_>,
     ) {
-        if method.phase_len() > 0 {
+        if A::METHOD.phase_len() > 0 {
             let phase = state.number(DURATION_LEN);
             if self.follows_clock_zero() {
                 self.move_grid(phase, Handover::wake(Instant::ZERO, elapsed, now));
@@ -111,7 +110,8 @@ impl LimitRule {
 impl Meter<'_> {
     /// Writes the state as it is at `head.seen`.
     #[inline(always)]
-    pub(crate) fn pack(&mut self, method: Method, state: &mut Packer<'_>) {
+    pub(crate) fn pack<A: Known>(&mut self, state: &mut Packer<'_>) {
+        let method = A::METHOD;
         // A window that has spent more than any limit can be decides as one that has spent just that.
         let spent = |state: &mut Packer<'_>, spent| state.number(4, clamp_u32(spent).into());
         match method {
@@ -130,9 +130,9 @@ impl Meter<'_> {
 
     /// The same with the rule's part first, for a limiter that is in no table.
     #[inline(always)]
-    pub(crate) fn pack_alone(&mut self, method: Method, state: &mut Packer<'_>) {
-        self.rule.pack_phase(method, self.head.seen, state);
-        self.pack(method, state);
+    pub(crate) fn pack_alone<A: Known>(&mut self, state: &mut Packer<'_>) {
+        self.rule.pack_phase::<A>(self.head.seen, state);
+        self.pack::<A>(state);
     }
 
     #[inline(always)]
@@ -167,12 +167,12 @@ impl<A: Known, R: RingStorage> Snapshot for Limiter<A, R> {
     }
 
     fn pack(&mut self, now: Instant, state: &mut [u8]) {
-        self.meter_at(now).pack_alone(A::METHOD, &mut Packer(state));
+        self.meter_at(now).pack_alone::<A>(&mut Packer(state));
     }
 
     fn unpack(&mut self, now: Instant, elapsed: Duration, state: &[u8]) {
         let state = &mut Unpacker(state);
-        self.rule.unpack_phase(A::METHOD, now, elapsed, state);
+        self.rule.unpack_phase::<A>(now, elapsed, state);
         self.meter().unpack::<A>(now, elapsed, state);
     }
 }
